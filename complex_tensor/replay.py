@@ -8,10 +8,8 @@ A function may be replayed only if it reads no global setting, and no tensor's v
 Where it does, it must call ``forbid_replay``.
 """
 
-import functools
-import threading
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -20,12 +18,13 @@ from torch.nn import Parameter
 from complex_tensor.compat.dispatch import never_compile
 from complex_tensor.compat.eager import dispatch_keys, has_memory, runs_unobserved
 from complex_tensor.compat.products import is_any_autocast_enabled
-from complex_tensor.compat.wrapper import shares_storage, wrapper_maker
-from complex_tensor.dtypes import NATIVE_PART_DTYPES
+from complex_tensor.compat.tracing import standing_for
+from complex_tensor.compat.wrapper import shares_storage
 from complex_tensor.kernels import runtime
+from complex_tensor.kernels.cache import BoundedCache
 from complex_tensor.kernels.paths import note_path, record_paths
 from complex_tensor.kernels.recording import Recording, Unrepeatable
-from complex_tensor.tensor import ComplexTensor
+from complex_tensor.tensor import ComplexTensor, wrap_like
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -33,7 +32,6 @@ MAX_SIGNATURES = 256
 """For each replayed function."""
 
 _PLAIN = {type(None), bool, int, str, torch.dtype, torch.Size}
-_lock = threading.Lock()
 
 
 class _Record(NamedTuple):
@@ -49,7 +47,7 @@ class Replayer:
     def __init__(self, writes: bool = False) -> None:
         self.writes = writes
         # True marks a signature that was seen once, and False one that cannot be replayed.
-        self.records: dict[tuple[Any, ...], _Record | bool] = {}
+        self.records: BoundedCache[_Record | bool] = BoundedCache(MAX_SIGNATURES)
 
     @never_compile
     def __call__(
@@ -76,7 +74,7 @@ class Replayer:
             torch.autograd.graph.increment_version(tensors[target])
             return tensors[target]
         if record is None:
-            self._remember(signature, _suits_kernels(memories))
+            self.records.remember(signature, _suits_kernels(memories))
         if not record:
             return function(*args, **kwargs)
         # A replayed op would meet autocast, which the recorded one had left behind.
@@ -87,14 +85,8 @@ class Replayer:
             record = self._finish(recording, result, tensors, memories, frozenset(noted))
         except Unrepeatable:
             record = False
-        self._remember(signature, record)
+        self.records.remember(signature, record)
         return result
-
-    def _remember(self, signature: tuple[Any, ...], record: _Record | bool) -> None:
-        with _lock:
-            if signature not in self.records and len(self.records) >= MAX_SIGNATURES:
-                del self.records[next(iter(self.records))]
-            self.records[signature] = record
 
     def _finish(
         self,
@@ -121,14 +113,10 @@ def replayed(function: Function, *, writes: bool = False) -> Function:
     """``function``, with a ``Replayer`` of its own."""
     replayer = Replayer(writes).__call__
 
-    @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         return replayer(None, function, *args, **kwargs)
 
-    # Dynamo tells functions apart by their code objects.
-    wrapper = cast(Function, call)
-    wrapper.__code__ = wrapper.__code__.replace(co_name=function.__name__)
-    return wrapper
+    return standing_for(function, call)
 
 
 def replayed_with_writes(function: Function) -> Function:
@@ -206,22 +194,8 @@ def _expression(recording: Recording, result: Any, inputs: int) -> str:
         raise Unrepeatable
     text = recording.reference(memory)
     if memory is not result:
-        return f"{recording.constant(_wrapper_like(result))}({text})"
+        if result.is_conj():
+            raise Unrepeatable
+        return f"{recording.constant(wrap_like(result))}({text})"
     # Autograd restricts writes to views, and `detach` hides that this is one.
     return f"{text}.detach()" if result.is_complex() else text
-
-
-def _wrapper_like(z: ComplexTensor) -> Callable[[Tensor], ComplexTensor]:
-    """``wrap`` for parts that lie as those of ``z`` do, with their geometry looked up once."""
-    if z.is_conj():
-        raise Unrepeatable
-    planar = z._planar
-    make = wrapper_maker(z, native_memory=not planar and z._parts.dtype in NATIVE_PART_DTYPES)
-
-    def wrap(parts: Tensor) -> ComplexTensor:
-        result = make(parts)
-        result._parts = parts
-        result._planar = planar
-        return result
-
-    return wrap

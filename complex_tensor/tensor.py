@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, cast
 
 import torch
@@ -24,6 +25,7 @@ from complex_tensor.compat.wrapper import (
     is_lazy_zero,
     make_wrapper,
     rewrapped_view,
+    wrapper_maker,
 )
 from complex_tensor.dtypes import COMPLEX_DTYPE, NATIVE_PART_DTYPES, PART_DTYPE, check_part_dtype
 from complex_tensor.formulas.pair import Pair
@@ -211,13 +213,29 @@ def wrap(parts: Tensor, planar: bool, conj: bool = False, *, strides: Any = None
     if not planar:
         offset //= 2
     dtype = parts.dtype
-    native_memory = not planar and dtype in NATIVE_PART_DTYPES
-    z = make_wrapper(
-        ComplexTensor, parts, strides, offset, COMPLEX_DTYPE[dtype], conj, native_memory
-    )
+    native = _lies_as_native(dtype, planar)
+    z = make_wrapper(ComplexTensor, parts, strides, offset, COMPLEX_DTYPE[dtype], conj, native)
     z._parts = parts
     z._planar = planar
     return z
+
+
+def wrap_like(z: ComplexTensor) -> Callable[[Tensor], ComplexTensor]:
+    """``wrap`` for parts that lie as those of ``z`` do, with their geometry looked up once."""
+    planar = z._planar
+    make = wrapper_maker(z, _lies_as_native(z._parts.dtype, planar))
+
+    def wrap_alike(parts: Tensor) -> ComplexTensor:
+        result = make(parts)
+        result._parts = parts
+        result._planar = planar
+        return result
+
+    return wrap_alike
+
+
+def _lies_as_native(dtype: torch.dtype, planar: bool) -> bool:
+    return not planar and dtype in NATIVE_PART_DTYPES
 
 
 def split(z: Tensor) -> Split:

@@ -77,6 +77,14 @@ def schema_of(op: OpOverload) -> torch.FunctionSchema:
     return op._schema
 
 
+def written_tensors(op: OpOverload, args: Any, kwargs: dict[str, Any]) -> list[torch.Tensor]:
+    """The arguments that this call writes to."""
+    arguments = op._schema.arguments
+    given = dict(zip((each.name for each in arguments), args, strict=False)) | kwargs
+    names = [each.name for each in arguments if each.alias_info and each.alias_info.is_write]
+    return [x for x in tree_leaves(list(map(given.get, names))) if isinstance(x, torch.Tensor)]
+
+
 def quickest_form(op: OpOverload) -> Callable[..., Any]:
     """A callable that does what ``op`` does. Torch's generated bindings parse arguments faster."""
     aten = torch.ops.aten

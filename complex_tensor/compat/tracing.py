@@ -51,16 +51,18 @@ def in_graph(function: Function) -> Function:
     never_compile(function)
     before_tracing(lambda: torch.compiler.allow_in_graph(function))
 
-    @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         if is_dynamo_compiling() or is_exporting():
             prepare_tracing()
         return function(*args, **kwargs)
 
-    # Dynamo counts recompilations per code object.
-    wrapper = cast(Function, call)
-    wrapper.__code__ = wrapper.__code__.replace(co_name=function.__name__)
-    return wrapper
+    return standing_for(function, call)
+
+
+def standing_for(function: Function, call: Callable[..., Any]) -> Function:
+    """``call`` under the name of ``function``, with its own code object: Dynamo goes by those."""
+    call.__code__ = call.__code__.replace(co_name=function.__name__)
+    return cast(Function, functools.update_wrapper(call, function))
 
 
 def _proxy_mode() -> Any:

@@ -17,6 +17,7 @@ from complex_tensor.compat.dispatch import (
     quickest_form,
     schema_of,
     tree_leaves,
+    written_tensors,
 )
 from complex_tensor.compat.eager import Onlooker, allocator, has_memory, reinterpret
 from complex_tensor.compat.wrapper import shares_storage
@@ -167,10 +168,7 @@ class Recording(Onlooker):
             line = f"{self.constant(quickest_form(op))}({', '.join(arguments)})"
         else:
             raise Unrepeatable
-        given = dict(zip((each.name for each in schema.arguments), args, strict=False)) | kwargs
-        for each in schema.arguments:
-            if each.alias_info and each.alias_info.is_write:
-                self.written.update(map(self.slot_of, tree_leaves(given[each.name])))
+        self.written.update(map(self.slot_of, written_tensors(op, args, kwargs)))
         if new:
             self._add_slot(result, line)
         else:

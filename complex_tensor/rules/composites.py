@@ -1,6 +1,7 @@
 """Ops that torch builds from others in a way that does not suit a ``ComplexTensor``."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -79,45 +80,46 @@ for _packet in (aten.dropout, aten.feature_dropout, aten.alpha_dropout, aten.fea
     intercept(_packet.default)(_dropout)
 
 
-def _empty_product(z: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-    """Torch's derivative for an empty subclass forgets ``z``, and so has no second one."""
-    return (z * z).sum(*args, **kwargs) + 1
-
-
-def _run_widened(op: OpOverload, joins_parts: bool) -> None:
-    """Run ``op``, and so its derivative, on float32 parts in the place of 16-bit ones.
+def _widening(proceed: Proceed, *args: Any, joins_parts: bool = False, **kwargs: Any) -> Any:
+    """Run an op, and so its derivative, on float32 parts in the place of 16-bit ones.
 
     An op that ``joins_parts`` builds its result from real tensors, which makes it a native one.
     """
+    tensors = list(filter(is_complex, (*args, *kwargs.values())))
+    planar, dtype = result_is_planar(tensors), promote(map(part_dtype_of, tensors))
+    assert dtype is not None
+    wide = widened(dtype)
+    if dtype == wide and not joins_parts:
+        return proceed(*args, **kwargs)
+    if kwargs.get("dtype") == tensors[0].dtype:
+        del kwargs["dtype"]
 
-    @intercept(op)
-    def run(proceed: Proceed, *args: Any, **kwargs: Any) -> Any:
-        if op.overloadpacket is aten.prod and args[0].requires_grad and holds(args[0].numel() == 0):
-            return _empty_product(*args, **kwargs)
-        # The derivative of the 2-norm takes no powers, which could overflow.
-        if op is aten.linalg_vector_norm.default and args[1:2] in ((), (2,)):
-            return proceed(*args, **kwargs)
-        tensors = list(filter(is_complex, (*args, *kwargs.values())))
-        planar, dtype = result_is_planar(tensors), promote(map(part_dtype_of, tensors))
-        assert dtype is not None
-        wide = widened(dtype)
-        if dtype == wide and not joins_parts:
-            return proceed(*args, **kwargs)
-        if kwargs.get("dtype") == tensors[0].dtype:
-            del kwargs["dtype"]
+    def widen(x: Any) -> Any:
+        if not isinstance(x, Tensor) or part_dtype_of(x) != dtype or dtype == wide:
+            return x
+        return repack(x, is_planar(x), wide) if x.is_complex() else x.to(wide)
 
-        def widen(x: Any) -> Any:
-            if not isinstance(x, Tensor) or part_dtype_of(x) != dtype or dtype == wide:
-                return x
-            return repack(x, is_planar(x), wide) if x.is_complex() else x.to(wide)
+    def restore(x: Any) -> Any:
+        if not isinstance(x, Tensor) or part_dtype_of(x) != wide or kwargs.get("dtype"):
+            return x
+        return _as_ours(x, planar, dtype) if x.is_complex() else x.to(dtype)
 
-        def restore(x: Any) -> Any:
-            if not isinstance(x, Tensor) or part_dtype_of(x) != wide or kwargs.get("dtype"):
-                return x
-            return _as_ours(x, planar, dtype) if x.is_complex() else x.to(dtype)
+    args, kwargs = tree_map(widen, (args, kwargs))
+    return tree_map(restore, proceed(*args, **kwargs))
 
-        args, kwargs = tree_map(widen, (args, kwargs))
-        return tree_map(restore, proceed(*args, **kwargs))
+
+def _product(proceed: Proceed, z: Tensor, *args: Any, **kwargs: Any) -> Any:
+    """Torch's derivative for an empty subclass forgets ``z``, and so has no second one."""
+    if z.requires_grad and holds(z.numel() == 0):
+        return (z * z).sum(*args, **kwargs) + 1
+    return _widening(proceed, z, *args, **kwargs)
+
+
+def _vector_norm(proceed: Proceed, *args: Any, **kwargs: Any) -> Any:
+    """The derivative of the 2-norm takes no powers, which could overflow."""
+    if args[1:2] in ((), (2,)):
+        return proceed(*args, **kwargs)
+    return _widening(proceed, *args, **kwargs)
 
 
 _JOIN_PARTS = ("_trilinear", "corrcoef", "cov", "istft")
@@ -136,19 +138,23 @@ _NEED_FLOAT32 = (
     "linalg_norm",
     "linalg_pinv",
     "linalg_vander",
-    "linalg_vector_norm",
     "logaddexp",
     "logcumsumexp",
     "logdet",
     "nuclear_norm",
     "ormqr",
-    "prod",
     "renorm",
 )
-for _name in (*_JOIN_PARTS, *_NEED_FLOAT32):
+_HANDLERS: dict[str, Callable[..., Any]] = {
+    **dict.fromkeys(_JOIN_PARTS, partial(_widening, joins_parts=True)),
+    **dict.fromkeys(_NEED_FLOAT32, _widening),
+    "prod": _product,
+    "linalg_vector_norm": _vector_norm,
+}
+for _name, _handler in _HANDLERS.items():
     for _op in overloads_of(getattr(aten, _name)):
         if not schema_of(_op).is_mutable:
-            _run_widened(_op, _name in _JOIN_PARTS)
+            intercept(_op)(_handler)
 
 
 def _with_empty_ones_widened(proceed: Proceed, operands: Any, *args: Any) -> Tensor:

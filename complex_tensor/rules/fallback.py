@@ -16,6 +16,7 @@ from complex_tensor.compat.dispatch import (
     schema_of,
     tree_leaves,
     tree_map,
+    written_tensors,
 )
 from complex_tensor.compat.eager import has_memory
 from complex_tensor.compat.ops import has_own_kernel
@@ -96,7 +97,7 @@ def call_native(op: OpOverload, *args: Any, **kwargs: Any) -> Any:
     results = as_rule(op)(*native_args, **native_kwargs)
 
     originals = {}
-    for z in _written(op, args, kwargs):
+    for z in written_tensors(op, args, kwargs):
         native = natives.get(id(z), z)
         originals[id(native)] = z if native is z else write(resize(z, native.shape), native)
 
@@ -108,15 +109,6 @@ def call_native(op: OpOverload, *args: Any, **kwargs: Any) -> Any:
         return from_native(result, planar, dtype)
 
     return tree_map(restore, results)
-
-
-def _written(op: OpOverload, args: Any, kwargs: Any) -> list[Tensor]:
-    arguments = schema_of(op).arguments
-    given = {**{arg.name: value for arg, value in zip(arguments, args, strict=False)}, **kwargs}
-    written = [
-        given.get(arg.name) for arg in arguments if arg.alias_info and arg.alias_info.is_write
-    ]
-    return [x for x in tree_leaves(written) if isinstance(x, Tensor)]
 
 
 def _adopted(result: Any) -> Any:

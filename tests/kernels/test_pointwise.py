@@ -50,7 +50,7 @@ def test_a_symbolic_trace_holds_for_other_sizes(layout, in_place):
 
 def test_the_cache_of_plans_is_bounded(monkeypatch):
     monkeypatch.setattr(dispatch, "plans", {})
-    monkeypatch.setattr(dispatch, "MAX_PLANS", 3)
+    monkeypatch.setattr(dispatch.plans, "limit", 3)
     for size in range(10):
         evaluate(mul, [torch.ones(size), 2.0], torch.float32, True)
     assert len(dispatch.plans) == 3

@@ -1,6 +1,5 @@
 """Choose how a formula runs, once for each signature of operands."""
 
-import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +8,7 @@ from torch import Tensor
 from torch.nn import Parameter
 
 from complex_tensor.compat.eager import dispatch_keys, dispatch_mode_count, has_memory
+from complex_tensor.kernels.cache import BoundedCache
 from complex_tensor.kernels.pointwise.operands import (
     Formula,
     Operand,
@@ -23,9 +23,7 @@ from complex_tensor.kernels.pointwise.triton_plan import Loop, plan_kernel
 from complex_tensor.kernels.runtime import runs_triton
 from complex_tensor.layout import Split
 
-MAX_PLANS = 4096
-plans: dict[tuple[Any, ...], Plan] = {}
-_lock = threading.Lock()
+plans: BoundedCache[Plan] = BoundedCache(4096)
 
 
 def evaluate(
@@ -56,7 +54,7 @@ def evaluate(
     plan = plans.get(key)
     if plan is None:
         plan = make_plan(Request(formula, dtype, planar, result_dtypes), operands, out)
-        remember(key, plan)
+        plans.remember(key, plan)
     return plan(operands, out)
 
 
@@ -77,13 +75,6 @@ def signature(operands: Sequence[Operand], out: Sequence[Result] | None) -> tupl
         else:
             return None
     return tuple(key)
-
-
-def remember(key: tuple[Any, ...], plan: Plan) -> None:
-    with _lock:
-        if len(plans) >= MAX_PLANS:
-            del plans[next(iter(plans))]
-        plans[key] = plan
 
 
 def make_plan(

@@ -8,13 +8,7 @@ import torch
 from complex_tensor.compat.eager import dispatch_mode_count, holds
 from complex_tensor.dtypes import widened
 from complex_tensor.formulas.pair import Value
-from complex_tensor.kernels.pointwise.dispatch import (
-    evaluate,
-    make_plan,
-    plans,
-    remember,
-    signature,
-)
+from complex_tensor.kernels.pointwise.dispatch import evaluate, make_plan, plans, signature
 from complex_tensor.kernels.pointwise.operands import (
     Formula,
     Operand,
@@ -51,7 +45,7 @@ def evaluate_sums(
         request = Request(formula, dtype, planar, dtypes)
         plan = _plan_sums(request, dtypes, operands, shapes, traced=key is None)
         if key is not None:
-            remember(key, plan)
+            plans.remember(key, plan)
     return plan(operands, None)
 
 
