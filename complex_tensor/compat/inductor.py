@@ -11,6 +11,8 @@ from complex_tensor.compat.graphs import Decompositions
 
 Lowering = Callable[[Graph, Decompositions], object]
 
+_MATH_FUNCTIONS = {"atan2", "cos", "cosh", "erf", "exp", "log", "log1p", "sin", "sinh", "tanh"}
+
 
 def rewrite_graphs_that_call(op: OpOverload, rewrite: Callable[[Graph], None]) -> None:
     """Run ``rewrite`` on each graph with ``op`` in it, before it is cut into forward and backward.
@@ -59,6 +61,30 @@ def lower_as_stack(op: OpOverload) -> None:
         kernel.inputs = ir.ConcatKernel.unwrap_storage(kernel.inputs)
         V.graph.register_operation(kernel)
         return ir.TensorBox(storage)
+
+
+def vectorise_costly_loops_beside(op: OpOverload) -> None:
+    """In graphs that call ``op``, use the CPU's vector instructions in each loop of math functions.
+
+    Inductor gives them up where one access in eight is strided, as those of pairs are, and counts
+    a sine as it does a sum.
+    """
+    from torch._inductor import config
+    from torch._inductor.codegen.cpp import TilingSelect
+    from torch._inductor.codegen.cpp_utils import _get_loop_body
+    from torch._inductor.virtualized import V
+
+    by_heuristics = TilingSelect.select_tiling
+
+    def select_tiling(self: Any, functions: Any, *args: Any, **kwargs: Any) -> Any:
+        graph: Any = V.graph.module.graph
+        insists = graph.find_nodes(op="call_function", target=op) and any(
+            not _MATH_FUNCTIONS.isdisjoint(body.op_counts) for body in _get_loop_body(functions)
+        )
+        with config.patch({"cpp.enable_tiling_heuristics": False} if insists else {}):
+            return by_heuristics(self, functions, *args, **kwargs)
+
+    TilingSelect.select_tiling = select_tiling  # type: ignore[method-assign, assignment]
 
 
 class _UnhashedTable(dict[OpOverload, Any]):

@@ -15,7 +15,11 @@ from torch.fx.node import map_arg
 
 from complex_tensor.compat.dispatch import OpOverload, schema_of
 from complex_tensor.compat.graphs import emit, known_to_be, value_of
-from complex_tensor.compat.inductor import lower_as_stack, rewrite_graphs_that_call
+from complex_tensor.compat.inductor import (
+    lower_as_stack,
+    rewrite_graphs_that_call,
+    vectorise_costly_loops_beside,
+)
 from complex_tensor.compat.tracing import before_inductor
 from complex_tensor.compiler.aliasing import is_read_by_address, may_be_overwritten, reaches_caller
 from complex_tensor.layout import PACK
@@ -259,6 +263,7 @@ _FOLLOWERS: dict[OpOverload, Callable[..., Unpacked | None]] = {
 def _extend_inductor() -> None:
     rewrite_graphs_that_call(PACK, cancel_packs)
     lower_as_stack(PACK)
+    vectorise_costly_loops_beside(PACK)
 
 
 before_inductor(_extend_inductor)

@@ -9,6 +9,7 @@ import pytest
 import torch
 from torch._dynamo.utils import counters
 from torch._inductor import config, metrics
+from torch._inductor.cpu_vec_isa import pick_vec_isa
 from torch._inductor.scheduler import FusedSchedulerNode, SchedulerNode
 
 import complex_tensor
@@ -73,6 +74,22 @@ def test_the_triton_scheduler_makes_one_loop_of_the_chain(way):
     ):
         way.compile(chain)(*inputs)
     assert len(loops) == 1
+
+
+@pytest.mark.skipif(not pick_vec_isa(), reason="Inductor knows no vector instructions here")
+def test_pairs_get_vector_code_on_the_cpu_and_other_graphs_do_not():
+    def vector_loops(compiled, x):
+        metrics.reset()
+        assert_matches(compiled(x), function(x))
+        return metrics.generated_cpp_vec_kernel_count
+
+    def function(x):
+        return x * x.real.sin() if x.is_complex() else x[..., 0] * x[..., 1].sin()
+
+    z = randn(3, 64)
+    with config.patch(force_disable_caches=True):
+        assert vector_loops(complex_tensor.compile(lambda z: function(z)), z)
+        assert not vector_loops(torch.compile(function), torch.view_as_real(z))
 
 
 @pytest.mark.cuda
