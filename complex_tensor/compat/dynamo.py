@@ -1,5 +1,6 @@
 """Teaching Dynamo and AOTAutograd about a subclass. They are imported only by these calls."""
 
+import importlib.util
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -119,3 +120,43 @@ def honour_conjugation_on_first_calls() -> None:
         return (as_rule(plain) if has_complex else plain)(self, op, types, args, kwargs)
 
     mode.__torch_dispatch__ = dispatch
+
+
+def shorten_subclass_wrappers(cls: type[Tensor], inner: str, wrap: Callable[..., Tensor]) -> None:
+    """Unwrap a ``cls`` by reading its one ``inner`` tensor, and rebuild it by ``wrap(it, *meta)``.
+
+    Until torch generated code for this, its general loops took longer than a large GPU kernel.
+    They still serve symbolic sizes, fake tensors and other subclasses.
+    """
+    from torch._functorch._aot_autograd import runtime_wrappers, schemas
+
+    if importlib.util.find_spec("torch._functorch._aot_autograd.subclass_codegen"):
+        return
+    creation: Any = schemas.SubclassCreationMeta
+    general_unwrap, general_create = (
+        runtime_wrappers.runtime_unwrap_tensor_subclasses,
+        creation.creation_fn,
+    )
+    plain = (Tensor, torch.nn.Parameter, int)
+
+    def unwrap(arguments: Any, **options: Any) -> list[Any]:
+        traced, flat = options.get("subclass_metas"), []
+        for position, x in enumerate(arguments):
+            if type(x) is cls and traced is not None:
+                meta = traced[position]
+                if None not in meta.outer_size and None not in meta.outer_stride:
+                    x = getattr(x, inner)
+            if type(x) not in plain:
+                return general_unwrap(arguments, **options)
+            flat.append(x)
+        return flat
+
+    def create(meta: Any, flat: Any, *, is_runtime: bool) -> Tensor:
+        if is_runtime and meta.original_subclass_type is cls:
+            tensor = flat[meta.flat_tensor_start_idx]
+            if type(tensor) is Tensor and type(meta.attrs[inner]) is not creation:
+                return wrap(tensor, *meta.meta)
+        return general_create(meta, flat, is_runtime=is_runtime)
+
+    runtime_wrappers.runtime_unwrap_tensor_subclasses = unwrap  # type: ignore[assignment]
+    creation.creation_fn = create
