@@ -18,6 +18,8 @@ _stack_length = torch._C._len_torch_dispatch_stack
 dispatch_keys = torch._C._dispatch_keys
 # `(tensor, shape, strides, added offset)` to an alias that autograd does not know as a view.
 reinterpret: Any = torch._C._dynamo.guards._reinterpret_tensor  # type: ignore[attr-defined]
+# `(shape, strides, dtype)` to a new tensor, without the dispatcher.
+allocate_on_cpu: Any = torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-defined]
 # CPU builds of torch lack these.
 current_cuda_device: Any = getattr(torch._C, "_cuda_getDevice", None)
 current_cuda_stream: Any = getattr(torch._C, "_cuda_getCurrentRawStream", None)

@@ -19,10 +19,11 @@ from complex_tensor.kernels import runtime
 from complex_tensor.kernels.paths import note_path
 from complex_tensor.kernels.pointwise import Formula
 from complex_tensor.kernels.pointwise.operands import dense_strides
+from complex_tensor.kernels.small import plan_product
 from complex_tensor.registry import implementations
 from complex_tensor.replay import Replayer
 from complex_tensor.rules.pointwise import apply_formula
-from complex_tensor.tensor import ComplexTensor, wrap
+from complex_tensor.tensor import ComplexTensor, wrap, wrap_like
 
 aten = torch.ops.aten
 
@@ -32,11 +33,12 @@ _UNWIDENED = (torch.float32, torch.float64)
 
 
 Binary = Callable[[Any, Any], Any]
-OnParts = Callable[[Tensor, Tensor], Tensor]
+Planner = Callable[[Tensor], Binary]
+"""Given small parts, makes the function that computes a formula on two such."""
 
 
-def _short_cut(formula: Formula, on_parts: OnParts | None) -> Binary:
-    """Gives None where it does not apply. ``on_parts`` is ``formula`` on two alike parts."""
+def _short_cut(formula: Formula, planner: Planner | None) -> Binary:
+    """Gives None where it does not apply."""
     replay = Replayer()
 
     def planned(z: ComplexTensor, w: ComplexTensor) -> Any:
@@ -50,15 +52,11 @@ def _short_cut(formula: Formula, on_parts: OnParts | None) -> Binary:
             return None
         if not (p.is_cpu and q.is_cpu) or runtime.interpret_on_cpu:
             return replay(None, planned, z, w)
-        dtype, shape, planar = p.dtype, p.shape, z._planar
-        strides = None if on_parts is None else _small_and_dense(shape, p.stride(), planar)
+        form = (p.shape, p.stride(), p.dtype, z._planar)
+        small = planner and _plan_small(planner, form)
         if (
-            strides is None
-            or planar is not w._planar
-            or dtype is not q.dtype
-            or dtype not in _UNWIDENED
-            or shape != q.shape
-            or p.stride() != q.stride()
+            small is None
+            or form != (q.shape, q.stride(), q.dtype, w._planar)
             or z.is_conj()
             or w.is_conj()
             or p.is_neg()
@@ -66,13 +64,14 @@ def _short_cut(formula: Formula, on_parts: OnParts | None) -> Binary:
         ):
             return planned(z, w)
         note_path("torch")
-        return wrap(on_parts(p, q), planar, strides=strides)  # type: ignore[misc]
+        on_parts, wrap_result = small
+        return wrap_result(on_parts(p, q))
 
     return short_cut
 
 
-def _define(name: str, op: OpOverload, formula: Formula, on_parts: OnParts | None = None) -> None:
-    short_cut, dispatched = _short_cut(formula, on_parts), getattr(Tensor, name)
+def _define(name: str, op: OpOverload, formula: Formula, planner: Planner | None = None) -> None:
+    short_cut, dispatched = _short_cut(formula, planner), getattr(Tensor, name)
     by_rule = implementations[op]
 
     @never_compile
@@ -91,30 +90,20 @@ def _define(name: str, op: OpOverload, formula: Formula, on_parts: OnParts | Non
 
 
 @functools.lru_cache(maxsize=256)
-def _small_and_dense(
-    shape: tuple[int, ...], strides: tuple[int, ...], planar: bool
-) -> tuple[int, ...] | None:
-    """The tensor's own strides, if its parts are small and exactly those of a new tensor."""
+def _plan_small(planner: Planner, form: tuple[Any, ...]) -> tuple[Binary, Any] | None:
+    """The formula and ``wrap`` for such parts, if they are small and lie as a new tensor's do."""
+    shape, strides, dtype, planar = form
     sizes = shape[1:]
     count, own = math.prod(sizes), dense_strides(sizes, range(len(sizes)))
     fresh = (count, *own) if planar else (1, *(2 * step for step in own))
     # Torch is free to choose the stride of a dim of size 1.
-    return own if strides == fresh and count <= _SMALL and min(shape) > 1 else None
+    if strides != fresh or count > _SMALL or min(shape) <= 1 or dtype not in _UNWIDENED:
+        return None
+    parts = torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
+    return planner(parts), wrap_like(wrap(parts, planar))
 
 
-@functools.lru_cache(maxsize=64)
-def _signs(dims: int, dtype: torch.dtype) -> Tensor:
-    with torch.inference_mode(False):
-        return torch.tensor([-1, 1], dtype=dtype, device="cpu").view(2, *[1] * (dims - 1))
-
-
-def _product(p: Tensor, q: Tensor) -> Tensor:
-    """``(c, d)·a + (−1, 1)·(d, c)·b``"""
-    a, b = p.unbind()
-    return q.mul(a).addcmul_(q.flip(0).mul_(b), _signs(q.dim(), q.dtype))
-
-
-_define("__add__", aten.add.Tensor, arithmetic.add, torch.add)
-_define("__sub__", aten.sub.Tensor, arithmetic.sub, torch.sub)
-_define("__mul__", aten.mul.Tensor, arithmetic.mul, _product)
+_define("__add__", aten.add.Tensor, arithmetic.add, lambda _: torch.add)
+_define("__sub__", aten.sub.Tensor, arithmetic.sub, lambda _: torch.sub)
+_define("__mul__", aten.mul.Tensor, arithmetic.mul, plan_product)
 _define("__truediv__", aten.div.Tensor, division.div)

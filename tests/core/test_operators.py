@@ -48,6 +48,17 @@ def test_zeros_and_infinities(symbol, function, layout):
     torch.testing.assert_close(1 / result, 1 / dispatched, rtol=0, atol=0, equal_nan=True)
 
 
+def test_operands_from_inference_mode(layout):
+    a, b = randn(2, 3), randn(2, 3)
+    with torch.inference_mode():
+        z, w = ours(a, layout), ours(b, layout)
+        inside = z * w
+    outside = z * w
+    assert (inside.is_inference(), outside.is_inference()) == (True, False)
+    assert_matches(inside, a * b)
+    assert_matches(outside.mul_(2), 2 * a * b)
+
+
 def test_profiler_sees_the_op(layout):
     z = ours(randn(3), layout)
     with torch.autograd.profiler.profile() as profile:
