@@ -47,8 +47,10 @@ def _print_counts(outcomes, columns):
     print(f"{'column':<10} {'entries':>8} {'agree':>6} {'excepted':>9} {'differ':>7} {'checks':>7}")
     for column in columns:
         ran = [outcome for outcome in outcomes if column in outcome.compared]
-        failed = [outcome.name for outcome in ran if column in outcome.failures]
-        excepted = sum(column in expected_failures(name) for name in failed)
+        failed = [each for each in ran if column in (*each.failures, *each.excepted)]
+        excepted = sum(
+            column in expected_failures(each.name) or column not in each.failures for each in failed
+        )
         print(
             f"{column:<10} {len(ran):>8} {len(ran) - len(failed):>6} {excepted:>9} "
             f"{len(failed) - excepted:>7} {sum(outcome.compared[column] for outcome in ran):>7}"

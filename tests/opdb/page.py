@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 
 from complex_tensor import rule_table
-from tests.opdb.particulars import EXCEPTIONS, NEVER_RUN
+from tests.opdb.particulars import EXCEPTED_CHECKS, EXCEPTIONS, NEVER_RUN
 
 PAGE = Path(__file__).parents[2] / "docs" / "coverage.md"
 VERSION = ".".join(torch.__version__.split(".")[:2])
@@ -37,6 +37,8 @@ def _exceptions():
     lines = ["| Entry | Differs in | Why |", "|---|---|---|"]
     for name, (reason, columns) in EXCEPTIONS.items():
         lines.append(f"| `{name}` | {', '.join(columns)} | {reason} |")
+    for (name, _), (reason, column, *_) in EXCEPTED_CHECKS.items():
+        lines.append(f"| `{name}` | one check of {column} | {reason} |")
     return lines + [f"| `{start}*` | not run | {reason} |" for start, reason in NEVER_RUN.items()]
 
 

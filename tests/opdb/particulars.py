@@ -53,6 +53,17 @@ EXCEPTIONS = {
 }
 """The reason, and the columns that have to fail. Further columns do not run for these."""
 
+EXCEPTED_CHECKS = {
+    ("svd_lowrank", "cuda"): (
+        "On CUDA, one second derivative is off by 1.8e-7, where 1e-7 is allowed. Torch's formula "
+        "magnifies rounding there: native's own results on CPU and CUDA differ by 3e-7.",
+        "gradients",
+        "check_gradients order 2 (('complex128[4, 2]', 'complex128[4, 2]'), {'q': 2, 'M': None})",
+        r"is off by \S+e-07,.*",
+    ),
+}
+"""Single comparisons that have to fail: the reason, the column, the comparison and its message."""
+
 EXTENSIONS = (
     "nn.functional.group_norm",
     "nn.functional.layer_norm",

@@ -1,5 +1,6 @@
 """Running the comparisons of one entry."""
 
+import re
 import time
 import traceback
 import warnings
@@ -13,7 +14,9 @@ from complex_tensor.registry import implementations
 from tests.opdb.checks import NotApplicable, Setting
 from tests.opdb.compare import Disagreement
 from tests.opdb.entries import checks_of
-from tests.opdb.particulars import expected_failures
+from tests.opdb.particulars import EXCEPTED_CHECKS, expected_failures
+
+AGREES = "agrees, but is listed as an exception"
 
 
 @dataclass
@@ -23,6 +26,8 @@ class Outcome:
     """By column, how many comparisons ran."""
     failures: dict = field(default_factory=dict)
     """By column, a description of each one that failed."""
+    excepted: set = field(default_factory=set)
+    """The columns in which a comparison of ``EXCEPTED_CHECKS`` failed as listed."""
     exercised: set = field(default_factory=set)
     seconds: float = 0.0
 
@@ -45,19 +50,24 @@ def _noting_rules(exercised):
         implementations.update(originals)
 
 
-def _describe(error, call, check):
+def _label(call, check):
     setting = next(x for x in check.args if isinstance(x, Setting))
     forms = [form for form in ("conjugated", "only_first", "inference") if getattr(setting, form)]
-    what = str(error)
-    if not isinstance(error, Disagreement):
-        frames = traceback.extract_tb(error.__traceback__)
-        last = [frame for frame in frames if "/complex_tensor/" in frame.filename][-1:] or frames
-        what = f"{error!r:.250} at {last[-1].filename.split('/')[-1]}:{last[-1].lineno}"
-    return " ".join([check.func.__name__, *forms, f"{call}: {what}"])
+    orders = [f"order {x}" for x in check.args if type(x) is int]
+    return " ".join([check.func.__name__, *forms, *orders, str(call)])
+
+
+def _describe(error):
+    if isinstance(error, Disagreement):
+        return str(error)
+    frames = traceback.extract_tb(error.__traceback__)
+    last = [frame for frame in frames if "/complex_tensor/" in frame.filename][-1:] or frames
+    return f"{error!r:.250} at {last[-1].filename.split('/')[-1]}:{last[-1].lineno}"
 
 
 def sweep(name, device, columns, **choice):
     outcome, start = Outcome(name), time.process_time()
+    listed = EXCEPTED_CHECKS.get((name, torch.device(device).type))
     # By default cuDNN rounds float32 operands to TF32, for native tensors too.
     exact = torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
     with set_strict(), exact, warnings.catch_warnings(), _noting_rules(outcome.exercised):
@@ -67,10 +77,19 @@ def sweep(name, device, columns, **choice):
                 continue
             try:
                 check()
+                failure = None
             except NotApplicable:
                 continue
             except Exception as error:
-                outcome.failures.setdefault(column, []).append(_describe(error, call, check))
+                failure = _describe(error)
+            if listed and (column, _label(call, check)) == listed[1:3]:
+                if failure is None:
+                    failure = AGREES
+                elif re.fullmatch(listed[3], failure):
+                    outcome.excepted.add(column)
+                    failure = None
+            if failure is not None:
+                outcome.failures.setdefault(column, []).append(f"{_label(call, check)}: {failure}")
             outcome.compared[column] = outcome.compared.get(column, 0) + 1
     outcome.seconds = time.process_time() - start
     return outcome
@@ -82,6 +101,6 @@ def surprises(outcome, show):
     for column in outcome.compared:
         failures = outcome.failures.get(column, [])
         if column in expected and not failures:
-            yield f"{outcome.name} [{column}] agrees, but is listed as an exception"
+            yield f"{outcome.name} [{column}] {AGREES}"
         for failure in failures[:show] if column not in expected else ():
             yield f"{outcome.name} [{column} {len(failures)}/{outcome.compared[column]}] {failure}"

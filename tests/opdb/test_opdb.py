@@ -7,8 +7,8 @@ import torch
 
 from complex_tensor.registry import implementations
 from tests.opdb.entries import ALL_COLUMNS, COLUMNS, ENTRIES, NAMES
-from tests.opdb.particulars import EXCEPTIONS
-from tests.opdb.sweep import surprises, sweep
+from tests.opdb.particulars import EXCEPTED_CHECKS, EXCEPTIONS
+from tests.opdb.sweep import AGREES, surprises, sweep
 
 aten = torch.ops.aten
 
@@ -31,7 +31,21 @@ def test_agrees_with_native(name, device):
 
 
 def test_exceptions_name_entries():
-    assert set(EXCEPTIONS) <= set(ENTRIES)
+    assert {*EXCEPTIONS, *(name for name, _ in EXCEPTED_CHECKS)} <= set(ENTRIES)
+
+
+def test_an_excepted_check_must_fail_as_listed_and_covers_no_other(monkeypatch):
+    def run(message):
+        monkeypatch.setitem(EXCEPTED_CHECKS, ("neg", "cpu"), ("", "forward", label, message))
+        return sweep("neg", "cpu", ["forward"], samples=1, variations=1)
+
+    with monkeypatch.context() as patch:
+        patch.setitem(implementations, aten.neg.default, torch.clone)
+        failures = sweep("neg", "cpu", ["forward"], samples=1, variations=1).failures["forward"]
+        label = failures[-1].partition(": is off")[0]
+        assert run("is off.*").failures["forward"] == failures[:-1] != []
+        assert run("has dtype.*").failures["forward"] == failures
+    assert run("is off.*").failures["forward"] == [f"{label}: {AGREES}"]
 
 
 @pytest.mark.parametrize(
