@@ -45,7 +45,13 @@ def measure(name: str, device: torch.device, compiled_baseline: bool) -> Record:
         for contender in _contenders(row, compiled_baseline):
             entry = record["contenders"][contender] = {}
             with recording_failure(entry):
+                is_graph = row.mode is not None and contender in row.layouts
+                if is_graph and (name, contender) not in _compiled:
+                    _prepare(row, work, contender)[0]()
                 call, inputs = _prepare(row, work, contender)
+                if is_graph:
+                    # A graph allocates only in the second call, which records it.
+                    entry["peak_mb"] = timing.peak_megabytes(call, device)
                 with record_paths() as paths:
                     outputs = call()
                 entry["error"] = relative_error(outputs, expected)
@@ -53,10 +59,7 @@ def measure(name: str, device: torch.device, compiled_baseline: bool) -> Record:
                     entry["paths"] = sorted(paths)
                     record["bytes"] = _bytes_moved(work, inputs, outputs)
                 del outputs
-                if row.mode is not None and contender in row.layouts:
-                    # A graph is recorded in the second call, and keeps its memory from then on.
-                    call(), call()
-                else:
+                if not is_graph:
                     entry["peak_mb"] = timing.peak_megabytes(call, device)
                 entry |= timing.timed(call, device)
     return record
@@ -103,6 +106,7 @@ def _settings(row: Row, device: torch.device) -> Iterator[None]:
         limit,
         timing.tf32(row.tf32),
         torch.set_grad_enabled(row.backward),
+        torch.autograd.set_multithreading_enabled(row.threaded),
         warnings.catch_warnings(),
     ):
         warnings.filterwarnings("ignore", module=r"torch\._inductor")

@@ -107,11 +107,10 @@ def _block_rows(name: str, build: Function, weight: int, **options: Any) -> list
     """The block in eager mode, compiled, and compiled to CUDA graphs."""
     row = partial(Row, group="main", build=build, dtype=bfloat16, **options)
     compiled = partial(row, compiled=True, baselines=("native",), weight=5 * weight // 2)
-    speed = {"native": options["targets"]["native"]}
     return [
         row(f"{name}.eager", weight=weight),
         compiled(f"{name}.compiled"),
-        compiled(f"{name}.graphs", mode="reduce-overhead", targets=speed),
+        compiled(f"{name}.graphs", mode="reduce-overhead"),
     ]
 
 
@@ -159,6 +158,17 @@ _ROWS = [
     _chain_row("chain.native", on_native=True, baselines=("native",)),
     *_block_rows("dit_forward", dit_block, 6, targets={"native": 8}),
     *_block_rows("dit_training", _dit_training, 12, targets=_TRAINING, backward=True),
+    Row(
+        "dit_training.one_thread",
+        "main",
+        _dit_training,
+        bfloat16,
+        targets=_TRAINING,
+        baselines=("native",),
+        backward=True,
+        threaded=False,
+        weight=3,
+    ),
     *DIFFUSION_ROWS,
     *(
         Row(f"{name}.{label}", "products", build, dtype)

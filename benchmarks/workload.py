@@ -67,6 +67,8 @@ class Row:
     baselines: tuple[str, ...] = ("native", "compiled", "peer")
     #: Whether a call includes the backward pass. The last input is then the result's gradient.
     backward: bool = False
+    #: Whether autograd runs that pass on a thread of its own, as it does by default on a GPU.
+    threaded: bool = True
     #: Roughly how long it takes to compile, to share rows out between processes.
     weight: int = 1
 
