@@ -13,7 +13,7 @@ from complex_tensor.compat.dynamo import coerce_plain_tangents
 from complex_tensor.compat.tracing import before_tracing
 from complex_tensor.compat.wrapper import make_wrapper
 from complex_tensor.layout import Split
-from complex_tensor.rules.operands import copy_parts, stacked
+from complex_tensor.rules.operands import copy_parts, stacked, unstacked
 from complex_tensor.tensor import ComplexTensor, split, to_native, wrap
 
 Form = tuple[bool, torch.dtype]
@@ -45,7 +45,7 @@ class Tangent(ComplexTensor):
 
 
 def _unstacked(memory: Tensor, planar: bool) -> ComplexTensor:
-    return wrap(memory if planar else memory.movedim(-1, 0), planar)
+    return wrap(unstacked(memory, planar), planar)
 
 
 def _as_tangent(gradient: Tensor, planar: bool, dtype: torch.dtype) -> Tangent:

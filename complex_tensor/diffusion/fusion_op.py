@@ -12,11 +12,12 @@ from torch import Tensor
 
 from complex_tensor.diffusion.fusion import FUSIONS, Binding, bind, compute, empty_results
 from complex_tensor.kernels.pointwise import Operand, Result
-from complex_tensor.kernels.pointwise.operands import memory, shape_of
+from complex_tensor.kernels.pointwise.operands import from_letter, letter_of, memory, shape_of
 from complex_tensor.layout import Split
+from complex_tensor.replay import replayed
 
-# One letter for each operand, in upper case for conjugated parts.
-_NUMBER, _REAL, _PLANAR, _INTERLEAVED = "n", "r", "p", "i"
+_NUMBER = "n"
+"""Stands beside the letters of tensors."""
 
 
 def compute_opaquely(binding: Binding, operands: Sequence[Any]) -> list[Result]:
@@ -26,13 +27,9 @@ def compute_opaquely(binding: Binding, operands: Sequence[Any]) -> list[Result]:
         if isinstance(x, torch.SymFloat | torch.SymInt):
             # As a product with a tensor, a new value needs no new graph.
             x = torch.ones((), dtype=torch.float64, device=device).mul(x)
-        if isinstance(x, Split):
-            letter = _PLANAR if x.planar else _INTERLEAVED
-            letters += letter.upper() if x.conj else letter
-            tensors.append(x.parts)
-        elif isinstance(x, Tensor):
-            letters += _REAL
-            tensors.append(x)
+        if isinstance(x, Split | Tensor):
+            letters += letter_of(x)
+            tensors.append(memory(x))
         else:
             letters += _NUMBER
             numbers.append(x)
@@ -55,13 +52,14 @@ def _unpack(
             x = next_number()
             kinds.append((None, isinstance(x, complex), False, False))
         else:
-            planar = letter.lower() == _PLANAR
-            x = next_tensor() if letter == _REAL else Split(next_tensor(), planar, letter.isupper())
-            kinds.append((memory(x).dtype, letter != _REAL, planar, bool(shape_of(x))))
+            x = from_letter(letter, next_tensor())
+            is_complex, planar = (True, x.planar) if isinstance(x, Split) else (False, False)
+            kinds.append((memory(x).dtype, is_complex, planar, bool(shape_of(x))))
         operands.append(x)
     return bind(FUSIONS[name], tuple(kinds), dtype, tensors[0].is_cpu), operands
 
 
+@replayed
 def _real(*arguments: Any) -> list[Tensor]:
     return [memory(result) for result in compute(*_unpack(*arguments))]
 

@@ -11,6 +11,7 @@ from torch import Tensor
 from complex_tensor.compat.autograd import is_transformed, needs_autograd
 from complex_tensor.compat.eager import dispatch_mode_count, has_memory
 from complex_tensor.diffusion import norms_plain
+from complex_tensor.diffusion.norms_op import TracedRowNorm, traced_memory
 from complex_tensor.diffusion.norms_plain import Form
 from complex_tensor.kernels.norms import groups, rows
 from complex_tensor.kernels.paths import note_path
@@ -74,6 +75,10 @@ def run(norm: Any, operands: Any) -> Tensor:
     """The result for checked operands, by kernels where they apply; ``norm`` is as ``RowNorm``."""
     x = operands[0]
     data = memory_of(operands, norm.triton)
+    if data is None and type(norm) is RowNorm:
+        traced = traced_memory(operands)
+        if traced is not None and norm.fits(x.shape, traced):
+            return TracedRowNorm.apply(norm, *operands)
     if data is None or not norm.fits(x.shape, data):
         note_path("torch")
         return norm.plain(operands)

@@ -7,13 +7,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from complex_tensor.compat.tracing import in_graph
+from complex_tensor.compat.tracing import in_graph, is_functionalised
 from complex_tensor.diffusion.norms_fused import run
 from complex_tensor.diffusion.norms_plain import Form, form_of, from_value
 from complex_tensor.formulas.pair import Pair
 from complex_tensor.layout import Split
 from complex_tensor.nn.module import part_dtype
 from complex_tensor.replay import replayed
+from complex_tensor.rules.channels import as_channels, from_channels
+from complex_tensor.tensor import ComplexTensor
 
 aten = torch.ops.aten
 
@@ -32,7 +34,13 @@ class _EachPart(NamedTuple):
         return F.silu(x) if self.name == "silu" else F.relu(x)
 
     def plain(self, operands: Sequence[Tensor]) -> Tensor:
-        pairs = self.real(torch.view_as_real(operands[0].resolve_conj()))
+        (z,) = operands
+        is_traced = isinstance(z, ComplexTensor) and is_functionalised(z._parts)
+        if is_traced and not self.form.planar and z.dim() and z.is_contiguous():
+            # Generated code reads whole rows of pairs more quickly than it does each part.
+            rows = self.real(as_channels(z, -1, self.form.dtype))
+            return from_channels(rows, -1, False, self.form.dtype)
+        pairs = self.real(torch.view_as_real(z.resolve_conj()))
         return from_value(Pair(*pairs.unbind(-1)), self.form)
 
     def fits(self, shape: Sequence[int], data: Sequence[Split]) -> bool:

@@ -127,9 +127,14 @@ def stacked(parts: Tensor, planar: bool) -> Tensor:
     return parts if planar else parts.movedim(0, -1)
 
 
+def unstacked(result: Tensor, planar: bool) -> Tensor:
+    """The inverse of ``stacked``."""
+    return result if planar else result.movedim(-1, 0)
+
+
 def wrap_stacked(result: Tensor, planar: bool) -> ComplexTensor:
     """Wrap what a real op returned for ``stacked`` parts."""
-    return wrap_new(result if planar else result.movedim(-1, 0), planar)
+    return wrap_new(unstacked(result, planar), planar)
 
 
 def wrap_dim(dim: int, ndim: int) -> int:

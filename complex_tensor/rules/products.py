@@ -10,11 +10,11 @@ from complex_tensor.compat.dispatch import OpOverload, tree_leaves
 from complex_tensor.dtypes import widened
 from complex_tensor.formulas.arithmetic import add, mul
 from complex_tensor.formulas.pair import Pair, Value
-from complex_tensor.kernels.matmul import matmul
 from complex_tensor.kernels.pointwise import evaluate
 from complex_tensor.layout import Split
 from complex_tensor.registry import Implementation, implementations
 from complex_tensor.replay import replayed
+from complex_tensor.rules.matmul_op import traceable_matmul
 from complex_tensor.rules.operands import (
     as_operand,
     as_tensor,
@@ -150,7 +150,8 @@ class _Product:
         bias: Tensor | None = None,
         wide: bool = False,
     ) -> Tensor:
-        parts = matmul(self._matrix(a, 0, dtype), self._matrix(b, 1, dtype), planar, bias, wide)
+        left, right = self._matrix(a, 0, dtype), self._matrix(b, 1, dtype)
+        parts = traceable_matmul(left, right, planar, bias, wide)
         if b.dim() > 1:
             return parts
         return parts[..., 0] if a.dim() > 1 else parts[..., 0, 0]

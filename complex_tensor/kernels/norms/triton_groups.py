@@ -130,14 +130,13 @@ def forward(
     SUM: tl.constexpr, APPLY: tl.constexpr, LAST: tl.constexpr,
     CHANNELS: tl.constexpr, POSITIONS: tl.constexpr, WIDE: tl.constexpr,
 ):  # fmt: skip
-    # A group that one program reads twice should stay in the cache in between, and nothing else.
-    KEEP: tl.constexpr = "evict_last" if SUM and APPLY else ""
+    # What a program has read for the last time should leave the cache to groups still in use.
     DROP: tl.constexpr = "evict_first" if SUM and APPLY else ""
     box = _box(sizes, SUM)
     sample, _, channel, _, start, end = box
     if SUM:
         # Sums are taken about the first tile's mean, so that the variance does not cancel.
-        re, im = _load(x, box, start, LAST, CHANNELS, POSITIONS, WIDE, KEEP)
+        re, im = _load(x, box, start, LAST, CHANNELS, POSITIONS, WIDE)
         count = tl.minimum(end - start, POSITIONS).to(WIDE)
         pivot_re = tl.sum(re, 1, keep_dims=True) / count
         pivot_im = tl.sum(im, 1, keep_dims=True) / count
@@ -145,7 +144,7 @@ def forward(
         sum_re, sum_im = tl.where(inside, re - pivot_re, 0.0), tl.where(inside, im - pivot_im, 0.0)
         squares = dot(sum_re, sum_im, sum_re, sum_im, x[4])
         for position in range(start + POSITIONS, end, POSITIONS):
-            re, im = _load(x, box, position, LAST, CHANNELS, POSITIONS, WIDE, KEEP)
+            re, im = _load(x, box, position, LAST, CHANNELS, POSITIONS, WIDE)
             inside = position + tl.arange(0, POSITIONS)[None, :] < end
             re, im = tl.where(inside, re - pivot_re, 0.0), tl.where(inside, im - pivot_im, 0.0)
             sum_re, sum_im = sum_re + re, sum_im + im

@@ -46,6 +46,21 @@ def memory(value: Result) -> Tensor:
     return value.parts if isinstance(value, Split) else value
 
 
+def letter_of(x: Split | Tensor) -> str:
+    """What an op on real tensors must know of ``x`` besides its memory.
+
+    "r" is real, "p" planar and "i" interleaved, and upper case stands for the conjugate.
+    """
+    if not isinstance(x, Split):
+        return "r"
+    letter = "p" if x.planar else "i"
+    return letter.upper() if x.conj else letter
+
+
+def from_letter(letter: str, tensor: Tensor) -> Split | Tensor:
+    return tensor if letter == "r" else Split(tensor, letter in "pP", letter.isupper())
+
+
 def shape_of(value: Result) -> tuple[int, ...]:
     return tuple(value.parts.shape)[1:] if isinstance(value, Split) else tuple(value.shape)
 
