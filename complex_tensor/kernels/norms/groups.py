@@ -87,7 +87,9 @@ def _share_out(
     if whole:
         tile_channels, box_channels = power_of_two(group_channels), group_channels
         large = group_bytes > 32768
-        tile, warps = (WHOLE_TILE, WHOLE_WARPS) if large else (2048, 4)
+        # By measurement, a program that reads a single run of memory does better with fewer warps.
+        single_run = held == 1 and storage != Storage.PLANAR
+        tile, warps = (WHOLE_TILE, WHOLE_WARPS // (1 + single_run)) if large else (2048, 4)
     else:
         tile, warps = TILE, WARPS
         across = 64 if last else max(1, tile // parts // held // power_of_two(positions))
