@@ -19,7 +19,12 @@ _built_in_rules = 0
 def note_built_in_rules() -> None:
     """Take the rules registered so far for this package's own."""
     global _built_in_rules
-    _built_in_rules = len(rule_table())
+    _built_in_rules = _rule_count()
+
+
+def _rule_count() -> int:
+    """Collectives are left out, since some of ours are registered only when torch imports them."""
+    return sum(rule.family != "collective" for rule in rule_table().values())
 
 
 @cache
@@ -32,7 +37,7 @@ def _source_digest() -> str:
 
 def rules_version() -> str:
     """Equal for equal rules. A user's rule may read anything, so it matches no other process."""
-    added = len(rule_table()) - _built_in_rules
+    added = _rule_count() - _built_in_rules
     return f"{_source_digest()}-{_THIS_PROCESS}-{added}" if added else _source_digest()
 
 
