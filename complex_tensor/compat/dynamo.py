@@ -160,3 +160,26 @@ def shorten_subclass_wrappers(cls: type[Tensor], inner: str, wrap: Callable[...,
 
     runtime_wrappers.runtime_unwrap_tensor_subclasses = unwrap  # type: ignore[assignment]
     creation.creation_fn = create
+
+
+def count_written_inputs(cls: type[Tensor]) -> None:
+    """Correct where a forward graph's own outputs start, if it has an input of ``cls``.
+
+    The new value of a written input that requires grad comes first. AOTAutograd leaves it out of
+    its count for a subclass, and then gives each saved tensor the strides of another.
+    """
+    from torch._functorch._aot_autograd import graph_compile
+
+    find_written = graph_compile.compute_inner_mutated_inp_indices_from_subclass_meta
+
+    def find_and_count(outer: Any, inner: Any) -> list[int]:
+        written = find_written(outer, inner)
+        inputs = [getattr(meta, "original_subclass", None) for meta in outer.subclass_inp_meta]
+        if any(isinstance(x, cls) for x in inputs):
+            missed = len(written) - inner.num_mutated_inp_runtime_indices
+            inner.num_mutated_inp_runtime_indices += missed
+            inner.num_forward_returns += missed
+            inner.num_forward += missed
+        return written
+
+    graph_compile.compute_inner_mutated_inp_indices_from_subclass_meta = find_and_count  # type: ignore[assignment]

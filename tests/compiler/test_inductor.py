@@ -1,5 +1,6 @@
 """Both ways to compile, with Inductor's generated code. That is slow, so the CPU runs few cases."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -54,6 +55,26 @@ def test_reads_of_an_input_come_before_the_write_to_it(device, way):
     for pair in zip(way.compile(mutate, dynamic=True)(z, x), mutate(native, x), strict=True):
         assert_matches(*pair)
     assert_matches(z, native)
+
+
+@pytest.mark.parametrize(
+    ("device", "way", "dynamic"),
+    on_cpu_only_if(
+        [(way, dynamic) for way in WAYS for dynamic in (False, True)],
+        [("planar", True), ("interleaved", False)],
+    ),
+)
+def test_training_through_a_write_to_an_input(device, way, dynamic):
+    def update(h, w):
+        h += h.exp() @ w
+        return h.mT @ h.conj()
+
+    def with_state(update):
+        return lambda x, w: (update(h := x * 0.25, w), h)
+
+    way, inputs = Way(way), [randn(n, 5, device=device, requires_grad=True) for n in (3, 5)]
+    compiled = way.compile(update, dynamic=dynamic)
+    assert_same_step(with_state(compiled), with_state(update), inputs, way.tensor)
 
 
 @pytest.mark.parametrize("way", [Way(way) for way in WAYS], ids=WAYS)
@@ -134,6 +155,25 @@ def test_the_cache_is_used_and_tells_conjugates_apart(way):
         assert_matches(compiled(way.tensor(z)), z * z)
         assert_matches(compiled(way.tensor(z).conj()), (z * z).conj())
     assert counters["aot_autograd"]["autograd_cache_hit"] == 2
+
+
+def test_a_second_process_finds_both_passes_in_the_cache(tmp_path):
+    script = """
+import torch
+from torch._dynamo.utils import counters
+from tests.compiler.programs import assert_same_step
+from tests.helpers import ours, randn
+inputs = [randn(3, 4, requires_grad=True), randn(4, 2, requires_grad=True)]
+compiled = torch.compile(lambda x, w: x @ w)
+assert_same_step(compiled, torch.mm, inputs, lambda z: ours(z, "interleaved"))
+print(counters["aot_autograd"]["autograd_cache_hit"])
+"""
+    options = {
+        "cwd": Path(__file__).parents[2],
+        "env": {**os.environ, "TORCHINDUCTOR_CACHE_DIR": str(tmp_path)},
+    }
+    hits = [subprocess.check_output([sys.executable, "-c", script], **options) for _ in range(2)]
+    assert list(map(int, hits)) == [0, 1]
 
 
 def test_the_cache_key_is_the_same_in_every_process_until_a_rule_is_added():
