@@ -11,7 +11,7 @@ from torch import Tensor
 from complex_tensor.compat.autograd import is_transformed, needs_autograd
 from complex_tensor.compat.eager import dispatch_mode_count, has_memory
 from complex_tensor.diffusion import norms_plain
-from complex_tensor.diffusion.norms_op import TracedRowNorm, traced_memory
+from complex_tensor.diffusion.norms_op import traced_memory, traced_row_norm
 from complex_tensor.diffusion.norms_plain import Form
 from complex_tensor.kernels.norms import groups, rows
 from complex_tensor.kernels.paths import note_path
@@ -78,7 +78,7 @@ def run(norm: Any, operands: Any) -> Tensor:
     if data is None and type(norm) is RowNorm:
         traced = traced_memory(operands)
         if traced is not None and norm.fits(x.shape, traced):
-            return TracedRowNorm.apply(norm, *operands)
+            return traced_row_norm(norm, *operands)
     if data is None or not norm.fits(x.shape, data):
         note_path("torch")
         return norm.plain(operands)
@@ -131,7 +131,7 @@ class _Fused(torch.autograd.Function):
         if not torch.is_grad_enabled():
             by_kernels = partial(_kernel_gradients, *settings)
             gradients = _replay(settings, by_kernels, grad, statistics, operands)
-        return None, None, *(gradients or _plain_gradients(ctx.norm, operands, needed, grad))
+        return None, None, *(gradients or norms_plain.gradients(ctx.norm, operands, needed, grad))
 
 
 def _kernel_gradients(
@@ -142,17 +142,3 @@ def _kernel_gradients(
         return None
     gradients = norm.backward(data[0], data[1:], statistics, needed)
     return list(map(as_result, gradients, [isinstance(x, ComplexTensor) for x in operands]))
-
-
-def _plain_gradients(
-    norm: Any, operands: Any, needed: Sequence[bool], grad: Tensor
-) -> list[Tensor | None]:
-    """Gradients that can be differentiated again, or batched."""
-    create_graph = torch.is_grad_enabled()
-    with torch.enable_grad():
-        # Aliases keep apart the gradients of operands that are one tensor, or depend on each other.
-        aliases = [x.view_as(x) if need else x for x, need in zip(operands, needed, strict=True)]
-        out = norm.plain(aliases)
-    inputs = [x for x, need in zip(aliases, needed, strict=True) if need]
-    gradients = iter(torch.autograd.grad(out, inputs, grad, create_graph=create_graph))
-    return [next(gradients) if need else None for need in needed]

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from complex_tensor.compat.autograd import needs_autograd
 from complex_tensor.compat.tracing import inductor_is_tracing, is_functionalised
+from complex_tensor.diffusion import norms_plain
 from complex_tensor.kernels.norms import rows
 from complex_tensor.kernels.pointwise.operands import from_letter, letter_of, memory
 from complex_tensor.kernels.runtime import runs_triton
@@ -39,10 +40,31 @@ def traced_memory(operands: Any) -> list[Any] | None:
     return list(map(_data_of, operands)) if inductor_is_tracing() and x.is_contiguous() else None
 
 
-class TracedRowNorm(torch.autograd.Function):
+def traced_row_norm(norm: Any, x: Tensor, *others: Tensor | None) -> Tensor:
+    if not needs_autograd(x, *(other for other in others if other is not None)):
+        return _RowNorm.apply(norm, x, *others)
+    # Compiled code does not notice a write to what it saved, as in `x += norm(x)`. So save copies.
+    copies = (None if other is None else other.clone() for other in others)
+    return _RowNorm.apply(norm, _Snapshot.apply(x), *copies)
+
+
+class _Snapshot(torch.autograd.Function):
+    """A copy that no compiler removes."""
+
+    @staticmethod
+    def forward(ctx: Any, z: ComplexTensor) -> Tensor:
+        copy = torch.ops.complex_tensor.snapshot(stacked(z._parts, z._planar))
+        return wrap(unstacked(copy, z._planar), z._planar, z.is_conj())
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        return grad
+
+
+class _RowNorm(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, norm: Any, *operands: Tensor | None) -> Tensor:
-        ctx.settings = (norm.dims, norm.centre, norm.eps)
+        ctx.norm, ctx.settings = norm, (norm.dims, norm.centre, norm.eps)
         ctx.save_for_backward(*operands)
         out = torch.ops.complex_tensor.row_norm(*_packed(operands), *ctx.settings, norm.form.dtype)
         return wrap(unstacked(out, norm.form.planar), norm.form.planar)
@@ -50,6 +72,8 @@ class TracedRowNorm(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         operands, needed = ctx.saved_tensors, ctx.needs_input_grad[1:]
+        if torch.is_grad_enabled():
+            return None, *norms_plain.gradients(ctx.norm, operands, needed, grad)
         packed = _packed((grad.resolve_neg(), *operands))
         results = iter(torch.ops.complex_tensor.row_norm_backward(*packed, *ctx.settings, needed))
 
@@ -92,6 +116,10 @@ def _backward(letters: str, tensors: Sequence[Tensor], *rest: Any) -> list[Tenso
     return [_dense(gradient) for gradient in gradients if gradient is not None]
 
 
+def _contiguous_copy(x: Tensor) -> Tensor:
+    return x.clone(memory_format=torch.contiguous_format)
+
+
 def _fake_forward(letters: str, tensors: Sequence[Tensor], *settings: Any) -> Tensor:
     planar = "i" not in letters.lower()
     return tensors[0].new_empty(stacked(tensors[0], planar).shape, dtype=settings[-1])
@@ -112,3 +140,5 @@ for _name, _ending, _real, _fake in (
     _library.define(f"{_name}({_ARGUMENTS}, {_ending}", tags=_tags)
     _library.impl(_name, _real, "CompositeExplicitAutograd")
     torch.library.register_fake(f"complex_tensor::{_name}", _fake, lib=_library)
+_library.define("snapshot(Tensor x) -> Tensor", tags=(torch.Tag.flexible_layout,))
+_library.impl("snapshot", _contiguous_copy, "CompositeExplicitAutograd")

@@ -1,7 +1,7 @@
 """The norms as differentiable torch ops on real parts: for CPU, tracers and higher derivatives."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -161,3 +161,17 @@ def group_norm(
     if bias is not None:
         z = add(z, _reshaped(to_value(bias, form.dtype), per_channel))
     return from_value(z, form)
+
+
+def gradients(
+    norm: Any, operands: Any, needed: Sequence[bool], grad: Tensor
+) -> list[Tensor | None]:
+    """Gradients that can be differentiated again, or batched."""
+    create_graph = torch.is_grad_enabled()
+    with torch.enable_grad():
+        # Aliases keep apart the gradients of operands that are one tensor, or depend on each other.
+        aliases = [x.view_as(x) if need else x for x, need in zip(operands, needed, strict=True)]
+        out = norm.plain(aliases)
+    inputs = [x for x, need in zip(aliases, needed, strict=True) if need]
+    results = iter(torch.autograd.grad(out, inputs, grad, create_graph=create_graph))
+    return [next(results) if need else None for need in needed]

@@ -36,7 +36,9 @@ class _EachPart(NamedTuple):
     def plain(self, operands: Sequence[Tensor]) -> Tensor:
         (z,) = operands
         is_traced = isinstance(z, ComplexTensor) and is_functionalised(z._parts)
-        if is_traced and not self.form.planar and z.dim() and z.is_contiguous():
+        # ReLU saves its result, so a write to that memory would go unnoticed.
+        may_share = self.name != "relu" and not self.form.planar
+        if is_traced and may_share and z.dim() and z.is_contiguous():
             # Generated code reads whole rows of pairs more quickly than it does each part.
             rows = self.real(as_channels(z, -1, self.form.dtype))
             return from_channels(rows, -1, False, self.form.dtype)

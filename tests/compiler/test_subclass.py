@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from complex_tensor import ComplexTensor, to_native
+from complex_tensor import ComplexTensor, nn, to_native
 from tests.helpers import assert_matches, ours, randn
 
 
@@ -74,3 +74,17 @@ def test_assignments_to_parts_land_in_order(layout):
     z, eager = ours(native, layout), ours(native, layout)
     assert_matches(compiled(function)(z, x), function(eager, x))
     assert_matches(z, torch.complex(torch.full_like(x, 2), x).expand(2, 3))
+
+
+@pytest.mark.parametrize("name", ["ReLU", "GELU", "SiLU"])
+def test_writes_to_the_result_of_an_activation(layout, name):
+    ours_layer, real_layer = getattr(nn, name)(), getattr(torch.nn, name)()
+    x, seed = randn(3, 4, requires_grad=True), randn(3, 4)
+    z = ours(x, layout)
+    torch.compiler.reset()
+    result = compiled(lambda z: ours_layer(z).add_(1 + 1j))(z).sub_(3)
+    expected = torch.complex(real_layer(x.real), real_layer(x.imag)) + (-2 + 1j)
+    assert_matches(result, expected)
+    assert_matches(
+        torch.autograd.grad(result, z, seed)[0], torch.autograd.grad(expected, x, seed)[0]
+    )

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from complex_tensor.compat.eager import holds
 from complex_tensor.kernels.norms.plan import (
     Aligned,
     Buffer,
@@ -35,7 +36,7 @@ BACKWARD_TILE, BACKWARD_SHARE, BACKWARD_WAVES, BACKWARD_STAGES = 1024, 8, 2, 3
 
 def fits(rows: int, width: int, is_complex: bool) -> bool:
     """Whether the kernels take this many rows of this width."""
-    return 0 < rows < 2**30 and 0 < width * (1 + is_complex) <= _LONGEST_ROW
+    return all(map(holds, (rows > 0, rows < 2**30, width > 0, width <= _LONGEST_ROW >> is_complex)))
 
 
 def forward(

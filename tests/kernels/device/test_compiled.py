@@ -120,6 +120,44 @@ def test_generated_code_calls_the_kernels_at_new_sizes(device, layout):
         assert "triton" in paths
 
 
+@pytest.mark.parametrize("inside", [False, True])
+def test_a_write_to_the_input_of_a_norm(device, layout, inside):
+    def residual(x):
+        x += norm(x)
+        return x
+
+    def plain_norm(x):
+        return diffusion.layer_norm(x, 6)
+
+    norm = plain_norm if inside else torch.compile(plain_norm, fullgraph=True)
+    step = torch.compile(residual, fullgraph=True) if inside else residual
+    x = make((4, 6), layout, torch.float64, device, True)
+    check(lambda x: step(x * 1), x, oracle=lambda x: x + layer_norm(x, 6))
+
+
+def test_a_gradient_penalty_through_a_norm(device, layout):
+    def penalty(norm):
+        def function(x):
+            gain = x.real * 2
+            loss = (norm(x * gain, 6) ** 3).real.sum()
+            return x * torch.autograd.grad(loss, gain, create_graph=True)[0]
+
+        return function
+
+    with torch._dynamo.config.patch(trace_autograd_ops=True):
+        run(*map(penalty, (diffusion.layer_norm, layer_norm)), [(4, 6)], [layout], device)
+
+
+def test_a_norm_of_rows_that_a_mask_picks(device, layout):
+    def picked(norm):
+        return lambda x: norm(x[mask], 6).sum(0)
+
+    mask = torch.tensor([True, False, True, True], device=device)
+    functions = map(picked, (diffusion.layer_norm, layer_norm))
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+        run(*functions, [(4, 6)], [layout], device, frozen=[layout])
+
+
 def test_export_keeps_to_standard_ops(device):
     layer = torch.nn.Sequential(nn.LayerNorm(6), nn.Linear(6, 3)).to(device)
     x = make((2, 6), "planar", torch.float32, device)
