@@ -2,7 +2,7 @@
 
 import torch
 from torch import Tensor
-from torch._prims_common import suggest_memory_format
+from torch._prims_common import is_contiguous_or_false, suggest_memory_format
 
 from complex_tensor.compat.dispatch import OpOverload
 from complex_tensor.compat.wrapper import shares_storage
@@ -13,6 +13,11 @@ def suggested_memory_format(x: Tensor) -> torch.memory_format:
     if x.dim() not in (4, 5) or x.stride(1) > x.stride(-1):
         return torch.contiguous_format
     return suggest_memory_format(x)
+
+
+def is_surely_contiguous(x: Tensor) -> bool:
+    """False also where the answer depends on a size that is known only from data."""
+    return is_contiguous_or_false(x)
 
 
 def if_present(*names: str) -> list[OpOverload]:

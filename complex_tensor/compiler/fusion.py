@@ -20,6 +20,7 @@ from complex_tensor.compat.inductor import (
     rewrite_graphs_that_call,
     vectorise_costly_loops_beside,
 )
+from complex_tensor.compat.ops import is_surely_contiguous
 from complex_tensor.compat.tracing import before_inductor
 from complex_tensor.compiler.aliasing import is_read_by_address, may_be_overwritten, reaches_caller
 from complex_tensor.layout import PACK
@@ -56,7 +57,7 @@ def cancel_packs(graph: Graph) -> None:
 
 def _dense(origin: Node, part: Node) -> Node:
     """Later ops then lay out their results as they did when traced."""
-    if value_of(part).is_contiguous():
+    if is_surely_contiguous(value_of(part)):
         return part
     return emit(origin, aten.clone.default, part, memory_format=torch.contiguous_format)
 

@@ -155,7 +155,7 @@ def test_a_norm_of_rows_that_a_mask_picks(device, layout):
     mask = torch.tensor([True, False, True, True], device=device)
     functions = map(picked, (diffusion.layer_norm, layer_norm))
     with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
-        run(*functions, [(4, 6)], [layout], device, frozen=[layout])
+        run(*functions, [(4, 6)], [layout], device)
 
 
 def test_export_keeps_to_standard_ops(device):
