@@ -1,8 +1,8 @@
 """Both ways to compile, with Inductor's generated code. That is slow, so the CPU runs few cases."""
 
-import os
 import subprocess
 import sys
+import uuid
 from pathlib import Path
 from unittest import mock
 
@@ -157,22 +157,20 @@ def test_the_cache_is_used_and_tells_conjugates_apart(way):
     assert counters["aot_autograd"]["autograd_cache_hit"] == 2
 
 
-def test_a_second_process_finds_both_passes_in_the_cache(tmp_path):
+def test_a_second_process_finds_both_passes_in_the_cache():
     script = """
-import torch
+import sys, torch
 from torch._dynamo.utils import counters
 from tests.compiler.programs import assert_same_step
 from tests.helpers import ours, randn
+torch.compiler.config.cache_key_tag = sys.argv[1]
 inputs = [randn(3, 4, requires_grad=True), randn(4, 2, requires_grad=True)]
 compiled = torch.compile(lambda x, w: x @ w)
 assert_same_step(compiled, torch.mm, inputs, lambda z: ours(z, "interleaved"))
 print(counters["aot_autograd"]["autograd_cache_hit"])
 """
-    options = {
-        "cwd": Path(__file__).parents[2],
-        "env": {**os.environ, "TORCHINDUCTOR_CACHE_DIR": str(tmp_path)},
-    }
-    hits = [subprocess.check_output([sys.executable, "-c", script], **options) for _ in range(2)]
+    command = [sys.executable, "-c", script, uuid.uuid4().hex]
+    hits = [subprocess.check_output(command, cwd=Path(__file__).parents[2]) for _ in range(2)]
     assert list(map(int, hits)) == [0, 1]
 
 

@@ -5,6 +5,7 @@ import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from complex_tensor.formulas.arithmetic import mul
+from complex_tensor.kernels.cache import BoundedCache
 from complex_tensor.kernels.pointwise import dispatch, evaluate, torch_plans
 from complex_tensor.layout import Split
 from tests.kernels.operands import native, split, strides, whole_numbers
@@ -49,8 +50,7 @@ def test_a_symbolic_trace_holds_for_other_sizes(layout, in_place):
 
 
 def test_the_cache_of_plans_is_bounded(monkeypatch):
-    monkeypatch.setattr(dispatch, "plans", {})
-    monkeypatch.setattr(dispatch.plans, "limit", 3)
+    monkeypatch.setattr(dispatch, "plans", BoundedCache(3))
     for size in range(10):
         evaluate(mul, [torch.ones(size), 2.0], torch.float32, True)
     assert len(dispatch.plans) == 3

@@ -61,6 +61,13 @@ EXCEPTED_CHECKS = {
         "check_gradients order 2 (('complex128[4, 2]', 'complex128[4, 2]'), {'q': 2, 'M': None})",
         r"is off by \S+e-07,.*",
     ),
+    ("pca_lowrank", "cuda"): (
+        "The same, by 5.2e-7, in a sample that only pytest's share differentiates twice.",
+        "gradients",
+        "check_gradients order 2 (('complex128[2, 4, 2]', 'complex128[2, 4, 2]'), "
+        "{'q': 2, 'center': True})",
+        r"is off by \S+e-07,.*",
+    ),
 }
 """Single comparisons that have to fail: the reason, the column, the comparison and its message."""
 
