@@ -56,13 +56,14 @@ EXCEPTIONS = {
 EXCEPTED_CHECKS = {
     ("svd_lowrank", "cuda"): (
         "On CUDA, one second derivative is off by 1.8e-7, where 1e-7 is allowed. Torch's formula "
-        "magnifies rounding there: native's own results on CPU and CUDA differ by 3e-7.",
+        "magnifies rounding there: a last-bit change of the input moves native's by up to 4.5e-7.",
         "gradients",
         "check_gradients order 2 (('complex128[4, 2]', 'complex128[4, 2]'), {'q': 2, 'M': None})",
         r"is off by \S+e-07,.*",
     ),
     ("pca_lowrank", "cuda"): (
-        "The same, by 5.2e-7, in a sample that only pytest's share differentiates twice.",
+        "The same, by 5.2e-7, where native's moves by up to 7.1e-7. Only pytest's share "
+        "differentiates that sample twice.",
         "gradients",
         "check_gradients order 2 (('complex128[2, 4, 2]', 'complex128[2, 4, 2]'), "
         "{'q': 2, 'center': True})",
