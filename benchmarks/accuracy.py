@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from complex_tensor.formulas import (
+from complex_tensor._formulas import (
     arithmetic,
     division,
     exponential,
@@ -26,8 +26,8 @@ from complex_tensor.formulas import (
     power,
     trigonometric,
 )
-from complex_tensor.kernels.pointwise import evaluate
-from complex_tensor.layout import Split
+from complex_tensor._kernels.pointwise import evaluate
+from complex_tensor._parts.layout import Split
 
 Number = Any  # an mpmath number
 Sampler = Callable[[np.random.Generator, int, np.finfo], list[np.ndarray]]

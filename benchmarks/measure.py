@@ -15,8 +15,8 @@ import complex_tensor
 from benchmarks import timing
 from benchmarks.rows import ROWS
 from benchmarks.workload import Data, Function, Row, Workload
-from complex_tensor.kernels.paths import record_paths
-from complex_tensor.tensor import part_dtype_of
+from complex_tensor._core.tensor import part_dtype_of
+from complex_tensor._kernels.paths import record_paths
 from complex_tensor.testing.values import exact, in_form, is_inexact, outputs_of
 
 Record = dict[str, Any]

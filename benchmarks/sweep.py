@@ -13,7 +13,7 @@ from benchmarks import timing
 from benchmarks.measure import Record, recording_failure, relative_error
 from benchmarks.workload import Data
 from complex_tensor import ComplexTensor, diffusion
-from complex_tensor.kernels.runtime import runs_triton
+from complex_tensor._kernels.runtime import runs_triton
 from complex_tensor.testing import oracles
 from complex_tensor.testing.values import exact
 

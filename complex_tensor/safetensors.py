@@ -13,8 +13,14 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from complex_tensor.dtypes import COMPLEX_DTYPE
-from complex_tensor.tensor import ComplexTensor, is_planar, join_values, part_dtype_of, to_native
+from complex_tensor._core.tensor import (
+    ComplexTensor,
+    is_planar,
+    join_values,
+    part_dtype_of,
+    to_native,
+)
+from complex_tensor._parts.dtypes import COMPLEX_DTYPE
 
 __all__ = ["load_file", "load_model", "save_file", "save_model"]
 

@@ -12,7 +12,32 @@ if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(1)
 
 
+INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
+if INTERPRETED:
+    from tests.kernels.interpreter import install
+
+    install()
+
+
+def runs_kernels(path):
+    """Such tests run on the card, or on the CPU in Triton's interpreter."""
+    return path.name.startswith("test_kernels")
+
+
+def _kernels_on_cpu(item):
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    return runs_kernels(item.path) and parameters.get("device") == "cpu"
+
+
+def pytest_ignore_collect(collection_path):
+    # Without a card, test_interpreter.py runs them in a process of its own.
+    if runs_kernels(collection_path) and not (INTERPRETED or torch.cuda.is_available()):
+        return True
+
+
 def pytest_collection_modifyitems(items):
+    if not INTERPRETED:
+        items[:] = [item for item in items if not _kernels_on_cpu(item)]
     if not torch.cuda.is_available():
         for item in items:
             if item.get_closest_marker("cuda"):
@@ -43,7 +68,9 @@ def set_flag():
         yield set_flag
 
 
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+@pytest.fixture(
+    params=["cpu"] if INTERPRETED else ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
+)
 def device(request):
     return request.param
 

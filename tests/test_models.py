@@ -2,7 +2,7 @@ import pytest
 
 import complex_tensor
 from complex_tensor import ComplexTensor, ComplexTensorMode
-from complex_tensor.kernels.paths import record_paths
+from complex_tensor._kernels.paths import record_paths
 from tests.helpers import assert_matches
 from tests.models import MODELS, output_and_gradients
 

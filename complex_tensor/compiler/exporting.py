@@ -11,15 +11,15 @@ from torch import Tensor, nn
 from torch.export import ExportedProgram
 from torch.fx import Graph
 
-from complex_tensor.compat.dispatch import tree_leaves, tree_map
-from complex_tensor.compat.export import export_through, substituted_state
-from complex_tensor.compat.tracing import before_tracing, prepare_tracing
-from complex_tensor.compiler.lowering import lower
-from complex_tensor.compiler.portable import PORTABLE
-from complex_tensor.registry import implementations
-from complex_tensor.rules.fallback import FallbackWarning
-from complex_tensor.rules.operands import is_complex
-from complex_tensor.tensor import ComplexTensor, wrap
+from complex_tensor._compat.dispatch import tree_leaves, tree_map
+from complex_tensor._compat.export import export_through, substituted_state
+from complex_tensor._compat.tracing import before_tracing, prepare_tracing
+from complex_tensor._compile.lowering import lower
+from complex_tensor._compile.portable import PORTABLE
+from complex_tensor._core.operands import is_complex
+from complex_tensor._core.rule_table import implementations
+from complex_tensor._core.tensor import ComplexTensor, wrap
+from complex_tensor._rules.fallback import FallbackWarning
 
 aten = torch.ops.aten
 

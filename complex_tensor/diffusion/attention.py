@@ -2,8 +2,8 @@
 
 from torch import Tensor
 
-from complex_tensor.compat.tracing import in_graph
-from complex_tensor.rules.attention import attend
+from complex_tensor._compat.tracing import in_graph
+from complex_tensor._rules.attention import attend
 
 
 @in_graph

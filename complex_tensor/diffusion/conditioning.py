@@ -6,22 +6,22 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from complex_tensor.compat.autograd import needs_autograd
-from complex_tensor.compat.eager import dispatch_mode_count
-from complex_tensor.compat.tracing import in_graph
-from complex_tensor.diffusion.checks import (
+from complex_tensor._compat.autograd import needs_autograd
+from complex_tensor._compat.eager import dispatch_mode_count
+from complex_tensor._compat.tracing import in_graph
+from complex_tensor._core.tensor import ComplexTensor
+from complex_tensor._formulas.arithmetic import add, conj, mul
+from complex_tensor._formulas.pair import Value
+from complex_tensor._fused.replay import replayed
+from complex_tensor._ops.diffusion.fusion import Fusion, Rounding
+from complex_tensor._ops.diffusion.op import run, unchanged
+from complex_tensor.diffusion._checks import (
     broadcasts_to,
     check_broadcasts,
     check_rank,
     check_tensor,
     shape_error,
 )
-from complex_tensor.diffusion.fusion import Fusion, Rounding
-from complex_tensor.diffusion.fusion_run import run, unchanged
-from complex_tensor.formulas.arithmetic import add, conj, mul
-from complex_tensor.formulas.pair import Value
-from complex_tensor.replay import replayed
-from complex_tensor.tensor import ComplexTensor
 
 
 def _modulate(rounded: Rounding, x: Value, scale: Value, shift: Value, constant: Value) -> Value:

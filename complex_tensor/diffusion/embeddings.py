@@ -7,15 +7,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from complex_tensor.compat.tracing import in_graph
-from complex_tensor.diffusion.checks import check_count, check_rank, check_tensor, shape_error
+from complex_tensor._compat.tracing import in_graph
+from complex_tensor._formulas import exponential, trigonometric
+from complex_tensor._formulas.arithmetic import conj, mul, sub
+from complex_tensor._formulas.pair import Pair, Value
+from complex_tensor._fused.replay import replayed
+from complex_tensor._ops.diffusion.fusion import Fusion, Rounding
+from complex_tensor._ops.diffusion.op import constant_beside, run
+from complex_tensor.diffusion._checks import check_count, check_rank, check_tensor, shape_error
 from complex_tensor.diffusion.conditioning import mixed_matmul
-from complex_tensor.diffusion.fusion import Fusion, Rounding
-from complex_tensor.diffusion.fusion_run import constant_beside, run
-from complex_tensor.formulas import exponential, trigonometric
-from complex_tensor.formulas.arithmetic import conj, mul, sub
-from complex_tensor.formulas.pair import Pair, Value
-from complex_tensor.replay import replayed
 
 
 def _sinusoid(_: Rounding | None, angle: Value) -> tuple[Value, Value]:

@@ -12,19 +12,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from complex_tensor.compat.autograd import needs_autograd
-from complex_tensor.compat.dispatch import OpOverload, intercept
-from complex_tensor.compat.tracing import in_graph
-from complex_tensor.compat.transforms import intercept_in_transforms
-from complex_tensor.diffusion.checks import check_tensor, shape_error
+from complex_tensor._compat.autograd import needs_autograd
+from complex_tensor._compat.dispatch import OpOverload, intercept
+from complex_tensor._compat.tracing import in_graph
+from complex_tensor._compat.transforms import intercept_in_transforms
+from complex_tensor._core.tensor import part_dtype_of
+from complex_tensor._fused.replay import replayed
+from complex_tensor._ops.norms import rows
+from complex_tensor._ops.norms.op import GroupNorm, RowNorm, as_result, memory_of, run
+from complex_tensor._ops.norms.plain import form_of, gated_sum, per_token
+from complex_tensor._parts.dtypes import widened
+from complex_tensor._parts.layout import Split
+from complex_tensor.diffusion._checks import check_tensor, shape_error
 from complex_tensor.diffusion.conditioning import check_modulation
-from complex_tensor.diffusion.norms_fused import GroupNorm, RowNorm, as_result, memory_of, run
-from complex_tensor.diffusion.norms_plain import form_of, gated_sum, per_token
-from complex_tensor.dtypes import widened
-from complex_tensor.kernels.norms import rows
-from complex_tensor.layout import Split
-from complex_tensor.replay import replayed
-from complex_tensor.tensor import part_dtype_of
 
 aten = torch.ops.aten
 

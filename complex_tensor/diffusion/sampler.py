@@ -7,8 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from complex_tensor.compat.tracing import in_graph
-from complex_tensor.diffusion.checks import (
+from complex_tensor._compat.tracing import in_graph
+from complex_tensor._formulas.arithmetic import add, conj, mul, sub
+from complex_tensor._formulas.pair import Value
+from complex_tensor._fused.replay import replayed, replayed_with_writes
+from complex_tensor._ops.diffusion.fusion import Fusion, Rounding
+from complex_tensor._ops.diffusion.op import run, run_into, unchanged, visible_part_dtype
+from complex_tensor.diffusion._checks import (
     as_coefficient,
     check_out,
     check_rank,
@@ -16,12 +21,7 @@ from complex_tensor.diffusion.checks import (
     check_tensor,
     shape_error,
 )
-from complex_tensor.diffusion.fusion import Fusion, Rounding
-from complex_tensor.diffusion.fusion_run import run, run_into, unchanged, visible_part_dtype
 from complex_tensor.diffusion.tails import COPY
-from complex_tensor.formulas.arithmetic import add, conj, mul, sub
-from complex_tensor.formulas.pair import Value
-from complex_tensor.replay import replayed, replayed_with_writes
 
 Coefficient = complex | Tensor
 

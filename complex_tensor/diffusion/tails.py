@@ -5,28 +5,28 @@ import functools
 import torch
 from torch import Tensor
 
-from complex_tensor.compat.autograd import needs_autograd
-from complex_tensor.compat.tracing import in_graph
-from complex_tensor.diffusion.checks import (
+from complex_tensor._compat.autograd import needs_autograd
+from complex_tensor._compat.tracing import in_graph
+from complex_tensor._core.tensor import ComplexTensor, part_dtype_of, split
+from complex_tensor._formulas.arithmetic import add
+from complex_tensor._formulas.pair import Pair, Value
+from complex_tensor._fused.replay import replayed_with_writes
+from complex_tensor._kernels.runtime import can_launch
+from complex_tensor._ops.diffusion.fusion import Fusion, Rounding
+from complex_tensor._ops.diffusion.op import (
+    constant_beside,
+    run_into,
+    unchanged,
+)
+from complex_tensor._ops.pad.op import copy_behind_zeros
+from complex_tensor._parts.dtypes import COMPLEX_DTYPE, PART_DTYPE
+from complex_tensor.diffusion._checks import (
     check_broadcasts,
     check_count,
     check_out,
     check_rank,
     check_tensor,
 )
-from complex_tensor.diffusion.fusion import Fusion, Rounding
-from complex_tensor.diffusion.fusion_run import (
-    constant_beside,
-    run_into,
-    unchanged,
-)
-from complex_tensor.dtypes import COMPLEX_DTYPE, PART_DTYPE
-from complex_tensor.formulas.arithmetic import add
-from complex_tensor.formulas.pair import Pair, Value
-from complex_tensor.kernels.pad import copy_behind_zeros
-from complex_tensor.kernels.runtime import can_launch
-from complex_tensor.replay import replayed_with_writes
-from complex_tensor.tensor import ComplexTensor, part_dtype_of, split
 
 
 def _copy(_: Rounding, x: Value) -> Value:

@@ -7,15 +7,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from complex_tensor.compat.tracing import in_graph, is_functionalised
-from complex_tensor.diffusion.norms_fused import run
-from complex_tensor.diffusion.norms_plain import Form, form_of, from_value
-from complex_tensor.formulas.pair import Pair
-from complex_tensor.layout import Split
+from complex_tensor._compat.tracing import in_graph, is_functionalised
+from complex_tensor._core.tensor import ComplexTensor
+from complex_tensor._formulas.pair import Pair
+from complex_tensor._fused.channels import as_channels, from_channels
+from complex_tensor._fused.replay import replayed
+from complex_tensor._ops.norms.op import run
+from complex_tensor._ops.norms.plain import Form, form_of, from_value
+from complex_tensor._parts.layout import Split
 from complex_tensor.nn.module import part_dtype
-from complex_tensor.replay import replayed
-from complex_tensor.rules.channels import as_channels, from_channels
-from complex_tensor.tensor import ComplexTensor
 
 aten = torch.ops.aten
 

@@ -9,12 +9,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from complex_tensor import diffusion
-from complex_tensor.compat.autograd import in_transform
-from complex_tensor.compat.eager import dispatch_mode_count
-from complex_tensor.dtypes import widened
+from complex_tensor._compat.autograd import in_transform
+from complex_tensor._compat.eager import dispatch_mode_count
+from complex_tensor._core.tensor import ComplexTensor, join, part_dtype_of
+from complex_tensor._parts.dtypes import widened
 from complex_tensor.nn.linear import Linear
 from complex_tensor.nn.module import Complexified, uniform_
-from complex_tensor.tensor import ComplexTensor, join, part_dtype_of
 
 
 class MultiheadAttention(Complexified, nn.MultiheadAttention):

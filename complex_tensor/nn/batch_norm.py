@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from complex_tensor.diffusion.norms_plain import (
+from complex_tensor._formulas.pair import Pair
+from complex_tensor._ops.norms.plain import (
     Covariance,
     centred,
     covariance,
@@ -15,7 +16,6 @@ from complex_tensor.diffusion.norms_plain import (
     to_value,
     whitened,
 )
-from complex_tensor.formulas.pair import Pair
 from complex_tensor.nn.module import complex_zeros, part_dtype
 
 

@@ -6,13 +6,13 @@ import torch
 from torch import Tensor, nn
 
 from complex_tensor import diffusion
-from complex_tensor.compat.tracing import in_graph
+from complex_tensor._compat.tracing import in_graph
+from complex_tensor._core.tensor import join, part_dtype_of
+from complex_tensor._fused.channels import as_channels, from_channels
+from complex_tensor._fused.replay import replayed
 from complex_tensor.nn.activation import GELU, SiLU
 from complex_tensor.nn.attention import RotaryEmbedding
 from complex_tensor.nn.linear import Linear
-from complex_tensor.replay import replayed
-from complex_tensor.rules.channels import as_channels, from_channels
-from complex_tensor.tensor import join, part_dtype_of
 
 
 class _Modulation(Linear):

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from complex_tensor.dtypes import PART_DTYPE, check_part_dtype
-from complex_tensor.tensor import ComplexTensor, wrap
+from complex_tensor._core.tensor import ComplexTensor, wrap
+from complex_tensor._parts.dtypes import PART_DTYPE, check_part_dtype
 
 
 def part_dtype(dtype: torch.dtype | None) -> torch.dtype:

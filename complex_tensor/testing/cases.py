@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from complex_tensor import diffusion
-from complex_tensor.tensor import ComplexTensor
+from complex_tensor._core.tensor import ComplexTensor
 from complex_tensor.testing import oracles
 from complex_tensor.testing.harness import Case, Maker
 from complex_tensor.testing.values import LAYOUTS, Function

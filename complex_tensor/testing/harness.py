@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from complex_tensor.kernels.paths import record_paths
-from complex_tensor.kernels.runtime import runs_triton
-from complex_tensor.tensor import ComplexTensor, part_dtype_of
+from complex_tensor._core.tensor import ComplexTensor, part_dtype_of
+from complex_tensor._kernels.paths import record_paths
+from complex_tensor._kernels.runtime import runs_triton
 from complex_tensor.testing import differences
 from complex_tensor.testing.values import (
     LAYOUTS,

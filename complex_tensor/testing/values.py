@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from complex_tensor.dtypes import COMPLEX_DTYPE
-from complex_tensor.tensor import ComplexTensor, is_planar, part_dtype_of, repack, to_native
+from complex_tensor._core.tensor import ComplexTensor, is_planar, part_dtype_of, repack, to_native
+from complex_tensor._parts.dtypes import COMPLEX_DTYPE
 
 Function = Callable[..., Any]
 LAYOUTS = ("planar", "interleaved")

@@ -8,7 +8,7 @@ import torch
 from torch._inductor import compile_fx
 from torch._inductor.fx_passes.post_grad import view_to_reshape
 
-from complex_tensor.compat.inductor import op_by_op
+from complex_tensor._compat.inductor import op_by_op
 
 
 @contextmanager

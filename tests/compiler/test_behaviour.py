@@ -5,7 +5,7 @@ import torch
 
 import complex_tensor
 from complex_tensor import ComplexTensor, to_native
-from complex_tensor.layout import PACK
+from complex_tensor._parts.layout import PACK
 from tests.compiler.graphs import without_code_generation
 from tests.compiler.programs import PROGRAMS, WAYS, Way, assert_same_step, chain, mutate
 from tests.helpers import assert_matches, ours, randn

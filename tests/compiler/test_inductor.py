@@ -14,7 +14,7 @@ from torch._inductor.cpu_vec_isa import pick_vec_isa
 from torch._inductor.scheduler import FusedSchedulerNode, SchedulerNode
 
 import complex_tensor
-from complex_tensor.compiler.caching import rules_version
+from complex_tensor._compile.caching import rules_version
 from tests.compiler.programs import PROGRAMS, WAYS, Way, assert_same_step, chain, mutate
 from tests.helpers import assert_matches, randn
 
@@ -177,7 +177,7 @@ print(counters["aot_autograd"]["autograd_cache_hit"])
 def test_the_cache_key_is_the_same_in_every_process_until_a_rule_is_added():
     script = """
 import torch, complex_tensor
-from complex_tensor.compiler.caching import rules_version
+from complex_tensor._compile.caching import rules_version
 print(rules_version())
 complex_tensor.register_simple(torch.ops.aten.floor.default)
 print(rules_version())

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from complex_tensor import diffusion as d
-from complex_tensor.kernels.paths import record_paths
+from complex_tensor._kernels.paths import record_paths
 from tests.diffusion.fused_cases import CASES, EXACT, arguments, as_tuple, promised
 from tests.helpers import assert_matches
 

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch.autograd import gradcheck, gradgradcheck
 
 from complex_tensor import ComplexTensor, to_native
+from complex_tensor._kernels.paths import record_paths
 from complex_tensor.diffusion import (
     group_norm,
     layer_norm,
@@ -15,7 +16,6 @@ from complex_tensor.diffusion import (
     layer_norm_modulate_select,
     rms_norm,
 )
-from complex_tensor.kernels.paths import record_paths
 
 KINDS = ["real", "native", "planar", "interleaved"]
 TOLERANCE = {torch.float64: 1e-11, torch.float32: 1e-5, torch.float16: 1e-3, torch.bfloat16: 1e-2}

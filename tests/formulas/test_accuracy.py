@@ -8,9 +8,9 @@ import pytest
 import torch
 
 from benchmarks.accuracy import DTYPES, FUNCTIONS, errors, run, sample, solve
-from complex_tensor.formulas import arithmetic, division, power
-from complex_tensor.formulas.pair import Pair
-from complex_tensor.formulas.real import LN2, PI, times_constant
+from complex_tensor._formulas import arithmetic, division, power
+from complex_tensor._formulas.pair import Pair
+from complex_tensor._formulas.real import LN2, PI, times_constant
 
 BOUND = 4
 both_dtypes = pytest.mark.parametrize("dtype", DTYPES.values(), ids=DTYPES)

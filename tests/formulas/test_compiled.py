@@ -3,7 +3,7 @@
 import torch
 
 import complex_tensor
-from complex_tensor.formulas.pair import Pair
+from complex_tensor._formulas.pair import Pair
 from tests.formulas.test_accuracy import FUNCTIONS, assert_accurate, truth_of
 
 # The formulas that rest on exact steps, or on real functions near zero.

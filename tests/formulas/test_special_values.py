@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from benchmarks.accuracy import DTYPES, FUNCTIONS, run
-from complex_tensor.formulas.pair import Pair
+from complex_tensor._formulas.pair import Pair
 
 pytestmark = pytest.mark.parametrize("dtype", DTYPES.values(), ids=DTYPES)
 

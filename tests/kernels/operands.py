@@ -2,7 +2,7 @@
 
 import torch
 
-from complex_tensor.layout import Split
+from complex_tensor._parts.layout import Split
 
 
 def split(z, layout, dtype=None):

@@ -5,10 +5,10 @@ import random
 import pytest
 import torch
 
-from complex_tensor.formulas.arithmetic import add, mul
-from complex_tensor.formulas.pair import Pair
-from complex_tensor.kernels.pointwise import evaluate, evaluate_sums
-from complex_tensor.layout import Split
+from complex_tensor._formulas.arithmetic import add, mul
+from complex_tensor._formulas.pair import Pair
+from complex_tensor._kernels.pointwise import evaluate, evaluate_sums
+from complex_tensor._parts.layout import Split
 from tests.kernels.operands import native, split, strides, whole_numbers
 
 VIEWS = {

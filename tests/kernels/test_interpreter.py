@@ -10,9 +10,9 @@ import torch
 @pytest.mark.skipif(torch.cuda.is_available(), reason="the same tests run on the card")
 def test_kernels_in_the_interpreter():
     pytest.importorskip("triton")
-    folder = Path(__file__).parent / "device"
+    files = sorted(Path(__file__).parents[1].rglob("test_kernels*.py"))
     result = subprocess.run(
-        [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", str(folder)],
+        [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *files],
         env={**os.environ, "TRITON_INTERPRET": "1"},
         capture_output=True,
         text=True,

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from complex_tensor.kernels import runtime
+from complex_tensor._kernels import runtime
 
 triton = pytest.importorskip("triton")
 tl = triton.language

@@ -4,10 +4,10 @@ import pytest
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from complex_tensor.formulas.arithmetic import mul
-from complex_tensor.kernels.cache import BoundedCache
-from complex_tensor.kernels.pointwise import dispatch, evaluate, torch_plans
-from complex_tensor.layout import Split
+from complex_tensor._formulas.arithmetic import mul
+from complex_tensor._kernels.cache import BoundedCache
+from complex_tensor._kernels.pointwise import dispatch, evaluate, torch_plans
+from complex_tensor._parts.layout import Split
 from tests.kernels.operands import native, split, strides, whole_numbers
 from tests.kernels.pointwise_contract import *  # noqa: F403
 

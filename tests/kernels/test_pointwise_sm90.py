@@ -5,9 +5,9 @@ import re
 import pytest
 import torch
 
-from complex_tensor.formulas.arithmetic import mul
-from complex_tensor.kernels.pointwise import tiling, triton_plan
-from complex_tensor.kernels.pointwise.operands import Request, result_geometry
+from complex_tensor._formulas.arithmetic import mul
+from complex_tensor._kernels.pointwise import tiling, triton_plan
+from complex_tensor._kernels.pointwise.operands import Request, result_geometry
 from tests.kernels.operands import split
 from tests.kernels.pointwise_ops import EXACT_OPS, ROUNDED_OPS, all_of
 

@@ -9,7 +9,7 @@ from functorch.compile import aot_function, nop
 from torch.autograd import forward_ad
 
 from complex_tensor import ComplexTensor, ComplexTensorMode, set_strict
-from complex_tensor.compat.wrapper import BCOMPLEX32
+from complex_tensor._compat.wrapper import BCOMPLEX32
 from tests.opdb.compare import (
     TOLERANCES,
     Disagreement,

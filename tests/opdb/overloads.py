@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from complex_tensor import rule_table
-from complex_tensor.compat.eager import OpInterceptor
+from complex_tensor._compat.eager import OpInterceptor
 from tests.opdb import checks
 from tests.opdb.copies import Call, Copier
 

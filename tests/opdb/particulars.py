@@ -83,8 +83,8 @@ EXTENSIONS = (
 
 COMPARED_ELSEWHERE = {
     "tests/distributed": ("c10d.", "_c10d_functional.", "_dtensor."),
-    "tests/training": ("aten._amp_",),
-    "tests/habits": (
+    "tests/rules": ("aten._amp_",),
+    "tests/core/protocols": (
         "aten.set_.",
         "aten.is_set_to.",
         "aten.is_pinned.",

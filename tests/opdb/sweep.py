@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import torch
 
 from complex_tensor import rule_table, set_strict
-from complex_tensor.registry import implementations
+from complex_tensor._core.rule_table import implementations
 from tests.opdb.checks import NotApplicable, Setting
 from tests.opdb.compare import Disagreement
 from tests.opdb.entries import checks_of

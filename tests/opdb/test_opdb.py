@@ -5,7 +5,7 @@ import random
 import pytest
 import torch
 
-from complex_tensor.registry import implementations
+from complex_tensor._core.rule_table import implementations
 from tests.opdb.entries import ALL_COLUMNS, COLUMNS, ENTRIES, NAMES
 from tests.opdb.particulars import EXCEPTED_CHECKS, EXCEPTIONS
 from tests.opdb.sweep import AGREES, surprises, sweep

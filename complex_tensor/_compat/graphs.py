@@ -1,0 +1,149 @@
+"""Editing the graphs of aten ops that AOTAutograd traces."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._dispatch.python import enable_python_dispatcher
+from torch._guards import detect_fake_mode
+from torch._subclasses.fake_tensor import is_fake
+from torch._subclasses.functional_tensor import dispatch_functionalize
+from torch.fx import Graph, Node
+from torch.fx.node import map_arg
+from torch.utils._python_dispatch import _disable_current_modes
+
+from complex_tensor._compat.dispatch import OpOverload
+
+Decompositions = Mapping[OpOverload, Callable[..., Any]]
+
+# What the partitioner and error messages need to know of where a node came from.
+_INHERITED = (
+    "ac_graph_id",
+    "custom",
+    "nn_module_stack",
+    "original_aten",
+    "partitioner_tag",
+    "recompute",
+    "seq_nr",
+    "source_fn_stack",
+    "stack_trace",
+    "torch_fn",
+)
+
+
+def value_of(argument: Any) -> Any:
+    """``argument`` with each node in it replaced by the fake value that it was traced with."""
+    return map_arg(argument, lambda node: node.meta.get("val"))
+
+
+def inherit(node: Node, origin: Node) -> None:
+    node.meta.update({key: origin.meta[key] for key in _INHERITED if key in origin.meta})
+
+
+def _fake_mode(node: Node) -> Any:
+    return detect_fake_mode(value_of([node, *node.all_input_nodes]))
+
+
+def emit(origin: Node, op: Callable[..., Any], *args: Any, **kwargs: Any) -> Node:
+    """A new call of ``op``, just before ``origin``, whose work it does a part of."""
+    values = value_of((args, kwargs))
+    with _fake_mode(origin), enable_python_dispatcher(), torch.no_grad():
+        value = op(*values[0], **values[1])
+    with origin.graph.inserting_before(origin):
+        node = origin.graph.call_function(op, args, kwargs)
+    inherit(node, origin)
+    node.meta["val"] = value
+    return node
+
+
+def known_to_be(size: Any, number: Any) -> bool:
+    """Whether a size that may be symbolic equals ``number`` in every call of the graph."""
+    # Imported late because it loads SymPy.
+    from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+    return statically_known_true(size == number)
+
+
+def usual_strides(tensor: Tensor) -> list[float]:
+    """The strides in the call that is being traced, read without tying the graph to that call."""
+    hints = (x if isinstance(x, int) else x.node.hint for x in tensor.stride())
+    return [float("inf") if hint is None else hint for hint in hints]
+
+
+def emit_traced(
+    origin: Node,
+    function: Callable[..., Sequence[Any]],
+    inputs: Sequence[Node],
+    decompositions: Decompositions,
+) -> list[Any]:
+    """Put the functional ops of ``function(*inputs)`` before ``origin``, and return its results.
+
+    If ``function`` raises, the graph is unchanged.
+    """
+    # Imported late because it loads SymPy.
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    values = [value_of(node) for node in inputs]
+    with (
+        _fake_mode(origin),
+        enable_python_dispatcher(),
+        torch.no_grad(),
+        torch._C._DisableAutocast(),
+    ):
+        # The tracer tells its inputs apart by identity.
+        values = [x.detach() if isinstance(x, Tensor) else x for x in values]
+        functional = dispatch_functionalize(function)
+        traced = make_fx(lambda *args: functional(*args), decompositions)(*values)
+    traced.graph.eliminate_dead_code()
+    copies = dict(zip(traced.graph.find_nodes(op="placeholder"), inputs, strict=True))
+    with origin.graph.inserting_before(origin):
+        for node in traced.graph.nodes:
+            if node.op == "get_attr":
+                copies[node] = emit_constant(origin, getattr(traced, node.target))
+            elif node.op == "call_function":
+                args, kwargs = map_arg((node.args, node.kwargs), copies.__getitem__)
+                copies[node] = origin.graph.call_function(node.target, args, kwargs)
+                copies[node].meta.update(node.meta)
+                inherit(copies[node], origin)
+    results: Any = traced.graph.output_node().args[0]
+    return list(map_arg(results, copies.__getitem__))
+
+
+def emit_constant(origin: Node, tensor: Tensor) -> Node:
+    module: Any = origin.graph.owning_module
+    name = f"_complex_tensor_constant{len(module._buffers)}"
+    module.register_buffer(name, tensor)
+    with origin.graph.inserting_before(origin):
+        node = origin.graph.get_attr(name)
+    inherit(node, origin)
+    with _disable_current_modes():
+        node.meta["val"] = _fake_mode(origin).from_tensor(tensor, static_shapes=True)
+    return node
+
+
+def constant_pairs(node: Node) -> Tensor | None:
+    """``view_as_real`` of a complex constant of the graph, or None if ``node`` is not one."""
+    if node.op != "get_attr":
+        return None
+    tensor = getattr(node.graph.owning_module, str(node.target), None)
+    if tensor is None or is_fake(tensor):
+        return None
+    with _disable_current_modes():
+        return torch.view_as_real(tensor.detach().resolve_conj()).clone()
+
+
+def is_incoming_gradient(node: Node) -> bool:
+    return node.op == "placeholder" and "tangents" in str(node.target)
+
+
+def cache_key_of(tensor: Tensor) -> object:
+    """What torch's compile caches note of a plain tensor."""
+    from torch._inductor.codecache import extract_tensor_metadata_for_cache_key
+
+    return extract_tensor_metadata_for_cache_key(tensor)
+
+
+def returns_input_updates(graph: Graph) -> bool:
+    """Whether AOTAutograd will write some outputs of ``graph`` to its inputs, after it has run."""
+    return "InputMutationAOTOutput" in repr(graph.output_node().meta.get("desc"))

@@ -1,0 +1,47 @@
+"""What torch knows of its ops: which exist, which have kernels, and how they treat memory."""
+
+import torch
+from torch import Tensor
+from torch._prims_common import is_contiguous_or_false, suggest_memory_format
+
+from complex_tensor._compat.dispatch import OpOverload
+from complex_tensor._compat.wrapper import shares_storage
+
+
+def suggested_memory_format(x: Tensor) -> torch.memory_format:
+    """The format that ops such as ``cat`` give their result, by the strides of ``x``."""
+    if x.dim() not in (4, 5) or x.stride(1) > x.stride(-1):
+        return torch.contiguous_format
+    return suggest_memory_format(x)
+
+
+def is_surely_contiguous(x: Tensor) -> bool:
+    """False also where the answer depends on a size that is known only from data."""
+    return is_contiguous_or_false(x)
+
+
+def if_present(*names: str) -> list[OpOverload]:
+    """Those of the aten overloads, named as in "add.Tensor", that this version of torch has."""
+    pairs = (name.split(".") for name in names)
+    found = (getattr(getattr(torch.ops.aten, op, None), overload, None) for op, overload in pairs)
+    return [op for op in found if op is not None]
+
+
+def has_own_kernel(op: OpOverload) -> bool:
+    """Whether a CPU or CUDA kernel computes ``op``, and so decides which dtypes it takes."""
+    keys = (torch._C.DispatchKey.CPU, torch._C.DispatchKey.CUDA)
+    return any(torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key) for key in keys)
+
+
+def _is_dense(x: Tensor) -> bool:
+    return x.permute(sorted(range(x.dim()), key=x.stride, reverse=True)).is_contiguous()
+
+
+def overlap(x: Tensor, y: Tensor) -> bool:
+    """Whether two tensors are known to share elements, as far as torch itself tries to tell."""
+    if x is y:
+        return True
+    if not shares_storage(x, y) or not (_is_dense(x) and _is_dense(y)):
+        return False
+    starts = x.storage_offset(), y.storage_offset()
+    return max(starts) < min(starts[0] + x.numel(), starts[1] + y.numel())

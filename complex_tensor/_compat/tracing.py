@@ -1,0 +1,102 @@
+"""Meeting ``torch.compile`` halfway, without importing it: that takes seconds."""
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import torch
+from torch import Tensor
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch._subclasses.functional_tensor import FunctionalTensor
+from torch.compiler import is_dynamo_compiling, is_exporting
+from torch.utils._python_dispatch import _disable_current_modes
+
+from complex_tensor._compat.dispatch import never_compile
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_pending: list[Callable[[], object]] = []
+_pending_for_inductor: list[Callable[[], object]] = []
+
+
+def before_tracing(setup: Callable[[], object]) -> None:
+    """Run ``setup`` once, when Dynamo next meets a ComplexTensor or an ``in_graph`` function."""
+    _pending.append(setup)
+
+
+def before_inductor(setup: Callable[[], object]) -> None:
+    """Run ``setup`` once, when ``inductor_is_tracing`` is first true."""
+    _pending_for_inductor.append(setup)
+
+
+def prepare_tracing() -> None:
+    if _pending and "torch._dynamo" in sys.modules:
+        while _pending:
+            with _disable_current_modes():
+                _pending.pop(0)()
+
+
+# This is `torch.compiler.assume_constant_result`: Dynamo calls the function while it traces.
+prepare_tracing._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
+def in_graph(function: Function) -> Function:
+    """Hide the body of ``function`` from Dynamo, and let AOTAutograd trace it.
+
+    Arguments and results must be tensors, numbers, strings, dtypes, None, or tuples or lists of
+    those. The body may read no other tensor. It sees traced tensors, with sizes that may be
+    symbolic, and may use ``autograd.Function`` and the parts of a ComplexTensor.
+    """
+    never_compile(function)
+    before_tracing(lambda: torch.compiler.allow_in_graph(function))
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if is_dynamo_compiling() or is_exporting():
+            prepare_tracing()
+        return function(*args, **kwargs)
+
+    return standing_for(function, call)
+
+
+def standing_for(function: Function, call: Callable[..., Any]) -> Function:
+    """``call`` under the name of ``function``, with its own code object: Dynamo goes by those."""
+    call.__code__ = call.__code__.replace(co_name=function.__name__)
+    return cast(Function, functools.update_wrapper(call, function))
+
+
+def _proxy_mode() -> Any:
+    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY)
+
+
+def inductor_is_tracing() -> bool:
+    """Whether ops are being recorded for Inductor, and not for export or another backend."""
+    state = sys.modules.get("torch._inductor.virtualized")
+    if state is None or _proxy_mode() is None or not isinstance(state.V.fake_mode, FakeTensorMode):
+        return False
+    while _pending_for_inductor:
+        with _disable_current_modes():
+            _pending_for_inductor.pop(0)()
+    return True
+
+
+def conjugated_literal(tensor: Tensor) -> complex | None:
+    """The value of a traced ``tensor`` that autograd made by conjugating a Python number.
+
+    Tracing loses the conjugate bit of these, so their memory must not be read.
+    """
+    mode = _proxy_mode()
+    if mode is None or tensor.dim():
+        return None
+    if isinstance(tensor, FunctionalTensor):
+        tensor = torch._from_functional_tensor(tensor.elem)
+    slot = mode.tracer.tensor_tracker.get(tensor)
+    if slot is None or slot.proxy.node.target is not torch.ops.aten._conj.default:
+        return None
+    (source,) = slot.proxy.node.args
+    return source.conjugate() if isinstance(source, complex) else None
+
+
+def is_functionalised(tensor: Tensor) -> bool:
+    """Whether AOTAutograd is tracing this tensor."""
+    return isinstance(tensor, FunctionalTensor)

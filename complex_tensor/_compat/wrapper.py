@@ -1,0 +1,131 @@
+"""Wrapper tensors: making them, and changing what torch knows of them."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+from torch._C import DispatchKey, DispatchKeySet
+from torch._subclasses.fake_tensor import FakeTensor
+
+from complex_tensor._compat.dispatch import INTERCEPT_KEYS, TorchDispatchMode, never_compile
+
+Wrapper = TypeVar("Wrapper", bound=Tensor)
+
+BCOMPLEX32: torch.dtype | None = getattr(torch, "bcomplex32", None)
+NO_TORCH_FUNCTION: Any = torch._C._disabled_torch_function_impl
+
+shares_storage = torch._C._is_alias_of  # type: ignore[attr-defined]
+_make_wrapper_subclass = Tensor._make_wrapper_subclass
+_has_storage = torch._C._has_storage
+_refuse_data_access = torch._C._set_throw_on_mutable_data_ptr
+
+
+def make_wrapper(
+    cls: type[Wrapper],
+    parts: Tensor,
+    strides: Sequence[int],
+    offset: int,
+    dtype: torch.dtype,
+    conj: bool,
+    native_memory: bool = False,
+) -> Wrapper:
+    """A wrapper of ``parts``; ``native_memory`` says that they lie as a native tensor's would.
+
+    Some of torch's C++ code reads a tensor's storage without asking the dispatcher. It finds the
+    values there if it could read them, and otherwise an empty storage that refuses access.
+    """
+    is_real = type(parts) is Tensor
+    wrapper = _make_wrapper_subclass(
+        cls,
+        parts.shape[1:],
+        strides,
+        offset,
+        dtype=dtype,
+        device=parts.device,
+        _extra_dispatch_keys=INTERCEPT_KEYS,
+        storage_size=0 if is_real else None,
+    )
+    if native_memory and is_real and _has_storage(parts):
+        mark_as_alias(wrapper, parts)
+    else:
+        _refuse_data_access(wrapper)
+    if conj:
+        torch._C._set_conj(wrapper, True)
+    if parts.is_neg():
+        torch._C._set_neg(wrapper, True)
+    return wrapper
+
+
+def wrapper_maker(like: Wrapper, native_memory: bool) -> Callable[[Tensor], Wrapper]:
+    """``make_wrapper`` with the geometry of ``like``, for real parts and no lazy bit."""
+    # Positional arguments are parsed faster. The others are defaults, and an empty storage.
+    geometry = (type(like), tuple(like.shape), like.stride(), like.storage_offset())
+    kind = (None, like.dtype, torch.strided, like.device, False, False, None, False, False)
+    arguments: Any = (*geometry, *kind, INTERCEPT_KEYS, 0)
+
+    def make(parts: Tensor) -> Wrapper:
+        wrapper: Any = _make_wrapper_subclass(*arguments)
+        if native_memory:
+            mark_as_alias(wrapper, parts)
+        else:
+            _refuse_data_access(wrapper)
+        return wrapper
+
+    return make
+
+
+def mark_as_alias(view: Tensor, base: Tensor) -> None:
+    """Give ``view`` the storage of ``base``, which is how torch tells that tensors alias."""
+    torch._functionalize_unsafe_set(view, base)  # type: ignore[attr-defined]
+
+
+def adopt_geometry(wrapper: Tensor, source: Tensor) -> None:
+    """Give ``wrapper`` the storage, shape, strides and offset of the wrapper ``source``."""
+    # The meta kernel resizes the storage that it is given, which a real one may not allow.
+    scratch = _make_wrapper_subclass(type(wrapper), (0,), device=source.device)
+    with (
+        torch._C._DisableTorchDispatch(),
+        torch._C._ExcludeDispatchKeyGuard(INTERCEPT_KEYS),
+    ):
+        torch.ops.aten.set_.source_Storage_storage_offset.redispatch(
+            DispatchKeySet(DispatchKey.Meta),
+            wrapper,
+            Tensor.untyped_storage(scratch),
+            source.storage_offset(),
+            source.shape,
+            source.stride(),
+        )
+    mark_as_alias(wrapper, source)
+
+
+def is_fake(tensor: Tensor) -> bool:
+    return isinstance(tensor, FakeTensor)
+
+
+def is_lazy_zero(tensor: Tensor) -> bool:
+    """Whether this is one of forward-mode autograd's zeros, which have no memory."""
+    return tensor._is_zerotensor()
+
+
+class _Rewrap(TorchDispatchMode):
+    def __init__(self, source: Tensor, rewrap: Callable[[Tensor], Tensor]) -> None:
+        super().__init__()
+        self.source = source
+        self.rewrap = rewrap
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # torch's way to skip it imports Dynamo, which takes seconds
+
+    @never_compile
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = op(*args, **(kwargs or {}))
+        is_the_view = op in (torch.ops.aten.alias.default, torch.ops.aten.detach.default)
+        return self.rewrap(result) if is_the_view and args[0] is self.source else result
+
+
+def rewrapped_view(source: Tensor, rewrap: Callable[[Tensor], Tensor], detach: bool) -> Tensor:
+    """``rewrap(source)``, which autograd takes for a view of ``source`` and so sees writes to."""
+    with _Rewrap(source, rewrap):
+        return source.detach() if detach else torch.ops.aten.alias.default(source)

@@ -1,0 +1,1 @@
+"""The subclass, its operands, and the table of rules that dispatch reads."""

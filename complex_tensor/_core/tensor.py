@@ -1,0 +1,440 @@
+"""The ``ComplexTensor`` subclass, and its conversions from and to other tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, cast
+
+import torch
+from torch import Tensor
+
+from complex_tensor._compat.autograd import (
+    hook_once,
+    in_forward_mode,
+    is_batched_gradient,
+    is_transformed,
+    may_batch_tangents,
+    needs_autograd,
+    recording_real_tensors,
+)
+from complex_tensor._compat.dispatch import OpOverload, never_compile, schema_of, tree_map
+from complex_tensor._compat.tracing import in_graph, prepare_tracing
+from complex_tensor._compat.training import set_wrapper_data, stored_data, stored_grad
+from complex_tensor._compat.wrapper import (
+    NO_TORCH_FUNCTION,
+    is_lazy_zero,
+    make_wrapper,
+    rewrapped_view,
+    wrapper_maker,
+)
+from complex_tensor._core.printing import format_tensor
+from complex_tensor._core.protocols import Protocols
+from complex_tensor._core.rule_table import implementations
+from complex_tensor._formulas.pair import Pair
+from complex_tensor._kernels.pointwise import evaluate
+from complex_tensor._parts.dtypes import (
+    COMPLEX_DTYPE,
+    NATIVE_PART_DTYPES,
+    PART_DTYPE,
+    check_part_dtype,
+)
+from complex_tensor._parts.layout import Split, traced_strides
+
+_HIDDEN_BFLOAT16 = COMPLEX_DTYPE[torch.bfloat16] == torch.complex64
+
+
+class ComplexTensor(Protocols):
+    """A complex tensor that holds its real and imaginary parts in one real tensor.
+
+    ``ComplexTensor(re, im)`` copies and broadcasts its arguments, as ``torch.complex`` does, into
+    the planar layout. It is differentiable.
+    """
+
+    _parts: Tensor
+    _planar: bool
+
+    __torch_function__ = NO_TORCH_FUNCTION
+
+    def __new__(cls, re: Tensor, im: Tensor) -> ComplexTensor:
+        _check_parts(re, im)
+        return cast(ComplexTensor, join(re, im, planar=True))
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        pass
+
+    @staticmethod
+    @in_graph
+    def from_interleaved(t: Tensor, *, copy: bool = True) -> ComplexTensor:
+        """The values of the complex tensor ``t``, in the interleaved layout. Differentiable.
+
+        With ``copy=False`` the result is a view of ``t``.
+        """
+        if not isinstance(t, Tensor) or not t.is_complex():
+            raise TypeError(f"t must be a complex tensor, not {_describe(t)}")
+        if t.layout != torch.strided:
+            raise TypeError(f"t must be a dense tensor, not {t.layout}; call t.to_dense() first")
+        if copy:
+            return cast(ComplexTensor, repack(t, planar=False))
+        if isinstance(t, ComplexTensor):
+            if t._planar:
+                raise ValueError("t is planar, so it cannot be shared as pairs; pass copy=True")
+            return t
+        view = rewrapped_view(t, lambda alias: wrap(*split(alias)), not needs_autograd(t))
+        return cast(ComplexTensor, view)
+
+    def as_interleaved(self) -> Tensor:
+        """A native complex tensor with these values. Differentiable.
+
+        It is a view if the layout is interleaved, and otherwise a copy. Parts in bfloat16 are
+        copied to complex64.
+        """
+        return to_native(self)
+
+    def to_planar(self) -> ComplexTensor:
+        """This tensor if it is planar, and otherwise a planar copy. Differentiable."""
+        return self if self._planar else cast(ComplexTensor, repack(self, planar=True))
+
+    def cast_parts(self, dtype: torch.dtype) -> ComplexTensor:
+        """This tensor if its parts have ``dtype``, and otherwise a cast copy. Differentiable."""
+        check_part_dtype(dtype, "dtype")
+        if dtype == self._parts.dtype:
+            return self
+        return cast(ComplexTensor, repack(self, self._planar, dtype))
+
+    def to(self, *args: Any, **kwargs: Any) -> Tensor:
+        """As for any tensor. Given a complex tensor, it takes the dtype of that one's parts."""
+        result = super().to(*args, **kwargs)
+        other = args[0] if args else kwargs.get("tensor")
+        if isinstance(result, ComplexTensor) and isinstance(other, Tensor):
+            return result.cast_parts(part_dtype_of(other))
+        return result
+
+    def type_as(self, other: Tensor) -> Tensor:
+        return self.to(other) if isinstance(other, Tensor) else super().type_as(other)
+
+    @property
+    def is_planar(self) -> bool:
+        """Whether memory holds all real parts and then all imaginary ones, and not pairs."""
+        return self._planar
+
+    @property
+    def part_dtype(self) -> torch.dtype:
+        """The dtype of the real and imaginary parts."""
+        return self._parts.dtype
+
+    @property
+    def re(self) -> Tensor:
+        """The real part, as a view: the same as ``real``."""
+        return self.real
+
+    @re.setter
+    def re(self, value: Tensor) -> None:
+        self.real = value
+
+    @property
+    def im(self) -> Tensor:
+        """The imaginary part, as a view: the same as ``imag``."""
+        return self.imag
+
+    @im.setter
+    def im(self, value: Tensor) -> None:
+        self.imag = value
+
+    @property
+    def data(self) -> Tensor:
+        """This tensor's memory, outside autograd. It can be set to any complex tensor's."""
+        return stored_data.__get__(self)
+
+    @data.setter
+    def data(self, value: Tensor) -> None:
+        if not isinstance(value, Tensor) or not value.is_complex():
+            raise TypeError(f"data must be a complex tensor, not {_describe(value)}")
+        if not isinstance(value, ComplexTensor):
+            value = ComplexTensor.from_interleaved(value.detach(), copy=False)
+        set_wrapper_data(self, value)
+        self._parts, self._planar = value._parts, value._planar
+
+    @property
+    def grad(self) -> Tensor | None:
+        """The gradient: a ``ComplexTensor`` with this part dtype, whatever autograd delivered."""
+        grad = stored_grad.__get__(self)
+        if type(grad) is ComplexTensor:
+            if grad._parts.dtype == self._parts.dtype:
+                return grad
+        elif type(grad) is not Tensor or grad.layout != torch.strided or grad.dtype != self.dtype:
+            return grad
+        with torch.inference_mode(False), torch.enable_grad():
+            if not isinstance(grad, ComplexTensor):
+                grad = ComplexTensor.from_interleaved(grad, copy=grad.requires_grad)
+            grad = grad.cast_parts(self._parts.dtype)
+        stored_grad.__set__(self, grad)
+        return grad
+
+    @grad.setter
+    def grad(self, value: Tensor | None) -> None:
+        stored_grad.__set__(self, value)
+
+    @grad.deleter
+    def grad(self) -> None:
+        stored_grad.__delete__(self)
+
+    def _on_parts(self, parts: Tensor) -> ComplexTensor:
+        return wrap(parts, self._planar, self.is_conj())
+
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
+        return format_tensor(self, Split(self._parts, self._planar, self.is_conj()))
+
+    @classmethod
+    @never_compile
+    def __torch_dispatch__(  # type: ignore[override]
+        cls, op: OpOverload, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if len(types) > 1 and any(t is not cls and hasattr(t, "__tensor_flatten__") for t in types):
+            return NotImplemented  # another wrapper, such as a DTensor, unwraps itself first
+        result = implementations[op](*args, **kwargs) if kwargs else implementations[op](*args)
+        if _HIDDEN_BFLOAT16 and type(result) is cls and result._parts.dtype is torch.bfloat16:
+            _keep_gradients_wide(args)
+        return _for_forward_mode(op, result) if in_forward_mode() else result
+
+    def __tensor_flatten__(self) -> tuple[list[str], tuple[bool, bool]]:
+        prepare_tracing()
+        return ["_parts"], (self._planar, self.is_conj())
+
+    @staticmethod
+    def __tensor_unflatten__(
+        inner: dict[str, Tensor], metadata: tuple[bool, bool], shape: Any, strides: Any
+    ) -> ComplexTensor:
+        parts = inner["_parts"]
+        if type(parts) is Tensor:
+            return wrap(parts, *metadata)
+        return wrap(parts, *metadata, strides=traced_strides(parts, metadata[0], strides))
+
+
+def wrap(parts: Tensor, planar: bool, conj: bool = False, *, strides: Any = None) -> ComplexTensor:
+    """The tensor whose memory is ``parts``, which must lie in that layout. Not differentiable."""
+    offset: Any = parts.storage_offset()
+    if strides is None:
+        strides = parts.stride()[1:] if planar else [step // 2 for step in parts.stride()[1:]]
+    if not planar:
+        offset //= 2
+    dtype = parts.dtype
+    native = _lies_as_native(dtype, planar)
+    z = make_wrapper(ComplexTensor, parts, strides, offset, COMPLEX_DTYPE[dtype], conj, native)
+    z._parts = parts
+    z._planar = planar
+    return z
+
+
+def wrap_like(z: ComplexTensor) -> Callable[[Tensor], ComplexTensor]:
+    """``wrap`` for parts that lie as those of ``z`` do, with their geometry looked up once."""
+    planar = z._planar
+    make = wrapper_maker(z, _lies_as_native(z._parts.dtype, planar))
+
+    def wrap_alike(parts: Tensor) -> ComplexTensor:
+        result = make(parts)
+        result._parts = parts
+        result._planar = planar
+        return result
+
+    return wrap_alike
+
+
+def _lies_as_native(dtype: torch.dtype, planar: bool) -> bool:
+    return not planar and dtype in NATIVE_PART_DTYPES
+
+
+def split(z: Tensor) -> Split:
+    """The memory of a ``ComplexTensor`` or a native complex tensor. Not differentiable."""
+    if isinstance(z, ComplexTensor):
+        return Split(z._parts, z._planar, z.is_conj())
+    if z.layout != torch.strided:
+        raise NotImplementedError(
+            f"a ComplexTensor cannot be used with a {z.layout} tensor here; call to_dense() on "
+            "that, or as_interleaved() on the ComplexTensor"
+        )
+    if is_lazy_zero(z):
+        zeros = torch.zeros((*z.shape, 2), dtype=PART_DTYPE[z.dtype], device=z.device)
+        return Split(zeros.movedim(-1, 0), False)
+    conj = z.is_conj()
+    if z.requires_grad:
+        z = z.detach()
+    return Split(torch.view_as_real(z.conj() if conj else z).movedim(-1, 0), False, conj)
+
+
+def part_dtype_of(x: Tensor) -> torch.dtype:
+    """The dtype of the parts of any complex tensor, or the dtype of a real one."""
+    if isinstance(x, ComplexTensor):
+        return x._parts.dtype
+    return PART_DTYPE.get(x.dtype, x.dtype)
+
+
+def is_planar(z: Tensor) -> bool:
+    return isinstance(z, ComplexTensor) and z._planar
+
+
+@in_graph
+def to_native(x: Tensor) -> Tensor:
+    """``x.as_interleaved()`` for any tensor, also inside ``torch.func`` transforms.
+
+    Real and native complex tensors are returned as they are.
+    """
+    if not isinstance(x, Tensor):
+        raise TypeError(f"x must be a tensor, not {_describe(x)}")
+    if not x.is_complex() or not (isinstance(x, ComplexTensor) or is_transformed(x)):
+        return x
+    if x.is_conj():
+        return to_native(x.conj()).conj()
+    if isinstance(x, ComplexTensor) and (x._planar or x.part_dtype == torch.bfloat16):
+        x = repack(x, False, torch.float32 if x.part_dtype == torch.bfloat16 else None)
+    pairs = torch.view_as_real(x)
+    if is_transformed(pairs):
+        if pairs.dtype == torch.bfloat16:
+            pairs = pairs.float()
+        return torch.complex(*pairs.unbind(-1))
+    return torch.view_as_complex(pairs)
+
+
+@in_graph
+def join(re: Tensor, im: Tensor, planar: bool) -> Tensor:
+    """A new ``ComplexTensor`` in the given layout. Differentiable."""
+    if is_batched_gradient(re) or is_batched_gradient(im):
+        return torch.view_as_complex(torch.stack((re, im), -1))
+    if needs_autograd(re, im):
+        return _Join.apply(*torch.broadcast_tensors(re, im), planar)
+    return join_values(re, im, planar)
+
+
+def join_values(re: Tensor, im: Tensor, planar: bool) -> ComplexTensor:
+    """``join`` for use below autograd."""
+    (result,) = evaluate(Pair, (re.resolve_neg(), im.resolve_neg()), re.dtype, planar)
+    return wrap(*result)
+
+
+@in_graph
+def repack(z: Tensor, planar: bool, dtype: torch.dtype | None = None) -> Tensor:
+    """A ``ComplexTensor`` copy of any complex tensor, by layout and part dtype. Differentiable."""
+    if is_batched_gradient(z):
+        return z.to(COMPLEX_DTYPE[dtype] if dtype else z.dtype, copy=True)
+    if needs_autograd(z):
+        return _Repack.apply(z, planar, dtype)
+    return _Repack.forward(z, planar, dtype)
+
+
+def identity(z: Pair) -> Pair:
+    return z
+
+
+class _Join(torch.autograd.Function):
+    @staticmethod
+    def forward(re: Tensor, im: Tensor, planar: bool) -> ComplexTensor:
+        return join_values(re, im, planar and not may_batch_tangents())
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Tensor) -> None:
+        ctx.planar = inputs[2]
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:
+        re, im = torch.view_as_real(grad.resolve_conj()).unbind(-1)
+        return re, im, None
+
+    @staticmethod
+    def jvp(ctx: Any, re: Tensor, im: Tensor, _: None) -> Tensor:
+        return join(re, im, ctx.planar)
+
+    @staticmethod
+    def vmap(info: Any, dims: Any, re: Tensor, im: Tensor, planar: bool) -> tuple[Tensor, int]:
+        re, im = (
+            part.expand(info.batch_size, *part.shape) if dim is None else part.movedim(dim, 0)
+            for part, dim in zip((re, im), dims, strict=False)
+        )
+        return join(re, im, planar), 0
+
+
+class _Repack(torch.autograd.Function):
+    @staticmethod
+    def forward(z: Tensor, planar: bool, dtype: torch.dtype | None) -> ComplexTensor:
+        source, planar = split(z.resolve_neg()), planar and not may_batch_tangents()
+        (result,) = evaluate(identity, (source,), dtype or source.parts.dtype, planar)
+        return wrap(*result)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Tensor) -> None:
+        z, *ctx.target = inputs
+        ctx.native = not isinstance(z, ComplexTensor)
+        ctx.source = (is_planar(z), part_dtype_of(z))
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+        grad = repack(grad, *ctx.source)
+        return to_native(grad) if ctx.native else grad, None, None
+
+    @staticmethod
+    def jvp(ctx: Any, tangent: Tensor, *_: None) -> Tensor:
+        return repack(tangent, *ctx.target)
+
+    @staticmethod
+    def vmap(info: Any, dims: Any, z: Tensor, *target: Any) -> tuple[Tensor, int]:
+        return repack(z, *target), dims[0]
+
+
+def _keep_gradients_wide(args: Any) -> None:
+    """Give the float32 operands of a bfloat16 result float32 gradients.
+
+    Both report complex64, so autograd sees nothing to cast, and would go on in bfloat16.
+    """
+    for x in args:
+        if isinstance(x, Tensor) and x.requires_grad and x.dtype is torch.complex64:
+            parts = x._parts if isinstance(x, ComplexTensor) else x
+            if parts.dtype is not torch.bfloat16 and type(parts) in (Tensor, torch.nn.Parameter):
+                hook_once(x, _widened_gradient)
+
+
+@torch.utils.hooks.unserializable_hook
+def _widened_gradient(grad: Tensor | None) -> Tensor | None:
+    if isinstance(grad, ComplexTensor) and grad.part_dtype is torch.bfloat16:
+        return grad.cast_parts(torch.float32)
+    return grad
+
+
+_WITH_GIVEN_STRIDES = (
+    torch.ops.aten.new_empty_strided.default,
+    torch.ops.aten._new_zeros_with_same_feature_meta.default,
+)
+
+
+def _for_forward_mode(op: OpOverload, result: Any) -> Any:
+    """The result of ``op``, interleaved if it is new and may get a batch of tangents.
+
+    Torch requires ``view_as_real`` of a tangent to have the strides of that of its primal, and the
+    planes of a batch lie further apart than those of one tensor.
+    """
+    if recording_real_tensors():
+        raise NotImplementedError(
+            "torch.func.linearize would take a ComplexTensor for a constant; use torch.func.jvp"
+        )
+    is_new = not any(each.alias_info for each in schema_of(op).returns)
+    if not is_new or op in _WITH_GIVEN_STRIDES or not may_batch_tangents():
+        return result
+    return tree_map(lambda x: _Repack.forward(x, False, None) if is_planar(x) else x, result)
+
+
+def _describe(value: object) -> str:
+    return f"a {value.dtype} tensor" if isinstance(value, Tensor) else type(value).__name__
+
+
+def _check_parts(re: Tensor, im: Tensor) -> None:
+    for name, part in (("re", re), ("im", im)):
+        if not isinstance(part, Tensor):
+            raise TypeError(f"{name} must be a real tensor, not {_describe(part)}")
+        check_part_dtype(part.dtype, name)
+        if part.layout != torch.strided:
+            raise TypeError(f"{name} must be a dense tensor, not {part.layout}")
+    if re.dtype != im.dtype:
+        raise TypeError(f"re and im must have one dtype, not {re.dtype} and {im.dtype}")
+    if re.device != im.device:
+        raise ValueError(f"re and im must be on one device, not {re.device} and {im.device}")
+    if any(
+        m != n and m != 1 and n != 1 for m, n in zip(re.shape[::-1], im.shape[::-1], strict=False)
+    ):
+        raise ValueError(f"re {tuple(re.shape)} and im {tuple(im.shape)} do not broadcast")

@@ -1,0 +1,1 @@
+"""What every fused op shares: the contract, and all that is derived from it."""

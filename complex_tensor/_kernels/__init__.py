@@ -1,0 +1,1 @@
+"""Launching and generating kernels, on real tensors. Knows nothing of the subclass."""

@@ -1,0 +1,1 @@
+"""The pointwise functions of diffusion models."""

@@ -1,0 +1,150 @@
+"""The Triton kernels of matrix products. Importing this module imports Triton."""
+
+# mypy: ignore-errors
+# ruff: noqa: ANN001, ANN202
+
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def _load_tile(base, row, k, rows, depth, s_part, s_row, s_k, PAIRED: tl.constexpr):
+    """Both parts of the tile at ``(row, k)``. Pairs along a dim are read as one run, in vectors."""
+    ROWS: tl.constexpr = 64
+    DEPTH: tl.constexpr = 64
+    r = (row + tl.arange(0, ROWS)).to(tl.int64)
+    c = (k + tl.arange(0, DEPTH)).to(tl.int64)
+    if PAIRED == "depth":
+        run = 2 * k + tl.arange(0, 2 * DEPTH)
+        mask = (r < rows)[:, None] & (run < 2 * depth)[None, :]
+        pairs = tl.load(base + r[:, None] * s_row + run[None, :], mask)
+        re, im = tl.split(tl.reshape(pairs, (ROWS, DEPTH, 2)))
+    elif PAIRED == "rows":
+        run = 2 * row + tl.arange(0, 2 * ROWS)
+        mask = (c < depth)[:, None] & (run < 2 * rows)[None, :]
+        pairs = tl.load(base + c[:, None] * s_k + run[None, :], mask)
+        re, im = tl.split(tl.reshape(pairs, (DEPTH, ROWS, 2)))
+        re, im = tl.trans(re), tl.trans(im)
+    else:
+        mask = (r < rows)[:, None] & (c < depth)[None, :]
+        at = base + r[:, None] * s_row + c[None, :] * s_k
+        re, im = tl.load(at, mask), tl.load(at + s_part, mask)
+    return re, im
+
+
+@triton.jit
+def _leading_bits(x):
+    """The bfloat16 value nearest to ``x``, as float32, or the one below where that overflows."""
+    bits = x.to(tl.int32, bitcast=True)
+    half = tl.where(tl.abs(x) < 3.38e38, 0x8000, 0)
+    return ((bits + half) & -0x10000).to(tl.float32, bitcast=True)
+
+
+@triton.jit
+def _store_run(at, x, mask, d_piece, PIECES: tl.constexpr):
+    if PIECES:
+        # x = high + middle / 2⁸ + low / 2¹⁶ exactly. The scales keep the pieces from underflowing.
+        high = tl.where(x == x, _leading_bits(x), x)
+        rest = (x - high) * 256.0
+        middle = _leading_bits(rest)
+        tl.store(at, high, mask)
+        tl.store(at + d_piece, middle, mask)
+        tl.store(at + 2 * d_piece, (rest - middle) * 256.0, mask)
+    else:
+        tl.store(at, x, mask)
+
+
+@triton.jit
+def _store_tile(at, first, second, inside, k, depth, d_piece, PAIRS: tl.constexpr, PIECES):
+    DEPTH: tl.constexpr = first.shape[1]
+    if PAIRS:
+        run = (2 * k + tl.arange(0, 2 * DEPTH))[None, :]
+        pairs = tl.reshape(tl.join(first, second), (first.shape[0], 2 * DEPTH))
+        _store_run(at + run, pairs, inside & (run < 2 * depth), d_piece, PIECES)
+    else:
+        run = (k + tl.arange(0, DEPTH))[None, :]
+        _store_run(at + run, first, inside & (run < depth), d_piece, PIECES)
+        _store_run(at + depth + run, second, inside & (run < depth), d_piece, PIECES)
+
+
+@triton.jit
+def _signed(x, NEGATE: tl.constexpr):
+    return x * -1.0 if NEGATE else x
+
+
+@triton.jit
+def arrange(
+    source, target, rows, depth, s_part, s_batch, s_row, s_k, d_batch, d_row, d_side,
+    PAIRED: tl.constexpr, PAIRS: tl.constexpr, EXPAND: tl.constexpr,
+    CONJ: tl.constexpr, OTHER_CONJ: tl.constexpr, PIECES: tl.constexpr,
+):  # fmt: skip
+    """Write a (batch, rows, depth) complex operand as real rows; see ``real_forms``.
+
+    ``PIECES`` is 0 for whole values, or 1 or -1 for the direction of the three bfloat16 pieces.
+    """
+    tile = tl.program_id(0)
+    k_tiles, row_tiles = tl.cdiv(depth, 64), tl.cdiv(rows, 64)
+    k = (tile % k_tiles).to(tl.int64) * 64
+    row = (tile // k_tiles % row_tiles).to(tl.int64) * 64
+    batch = (tile // k_tiles // row_tiles).to(tl.int64)
+    re, im = _load_tile(source + batch * s_batch, row, k, rows, depth, s_part, s_row, s_k, PAIRED)
+    if re.dtype != tl.float64:
+        re, im = re.to(tl.float32), im.to(tl.float32)
+    r = (row + tl.arange(0, 64))[:, None]
+    at = target + batch * d_batch + r * d_row
+    d_piece = PIECES * 2 * depth
+    if PIECES == -1:
+        at -= 2 * d_piece
+    if EXPAND:
+        second = _signed(im, CONJ == OTHER_CONJ)
+        _store_tile(at, re, second, r < rows, k, depth, d_piece, PAIRS, PIECES)
+        first, second = _signed(im, CONJ), _signed(re, OTHER_CONJ)
+        _store_tile(at + d_side, first, second, r < rows, k, depth, d_piece, PAIRS, PIECES)
+    else:
+        _store_tile(at, re, im, r < rows, k, depth, d_piece, PAIRS, PIECES)
+
+
+@triton.jit
+def _load_parts(at, s_part, mask, KIND: tl.constexpr, WIDE: tl.constexpr):
+    re = tl.load(at, mask).to(WIDE)
+    im = re  # Never used for a real operand.
+    if KIND != "real":
+        im = _signed(tl.load(at + s_part, mask).to(WIDE), KIND == "conj")
+    return re, im
+
+
+@triton.jit(do_not_specialize=["count", "rows", "columns", "depth"])
+def direct(
+    a, b, bias, out, count, rows, columns, depth,
+    a_part, a_batch, a_row, a_k, b_part, b_batch, b_k, b_column, bias_part, bias_column,
+    A: tl.constexpr, B: tl.constexpr, BIAS: tl.constexpr, PLANAR: tl.constexpr,
+    BLOCK: tl.constexpr,
+):  # fmt: skip
+    """A whole product in one launch, one sum per lane. All offsets must fit in 31 bits."""
+    WIDE: tl.constexpr = tl.float64 if out.dtype.element_ty == tl.float64 else tl.float32
+    start = tl.program_id(0) * BLOCK
+    index = start + tl.arange(0, BLOCK)
+    inside = index < count
+    column, row, batch = index % columns, index // columns % rows, index // columns // rows
+    a += batch * a_batch + row * a_row
+    b += batch * b_batch + column * b_column
+    re, im = tl.zeros((BLOCK,), WIDE), tl.zeros((BLOCK,), WIDE)
+    for k in tl.range(depth, loop_unroll_factor=2):
+        a_re, a_im = _load_parts(a + k * a_k, a_part, inside, A, WIDE)
+        b_re, b_im = _load_parts(b + k * b_k, b_part, inside, B, WIDE)
+        re += a_re * b_re
+        if A != "real" and B != "real":
+            re -= a_im * b_im
+        if B != "real":
+            im += a_re * b_im
+        if A != "real":
+            im += a_im * b_re
+    if BIAS:
+        bias_re, bias_im = _load_parts(bias + column * bias_column, bias_part, inside, "", WIDE)
+        re, im = re + bias_re, im + bias_im
+    if PLANAR:
+        tl.store(out + index, re, inside)
+        tl.store(out + count + index, im, inside)
+    else:
+        run = 2 * start + tl.arange(0, 2 * BLOCK)
+        tl.store(out + run, tl.reshape(tl.join(re, im), (2 * BLOCK,)), run < 2 * count)

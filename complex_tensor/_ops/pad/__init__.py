@@ -1,0 +1,1 @@
+"""A copy behind a run of zeros."""

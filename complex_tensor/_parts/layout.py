@@ -1,0 +1,104 @@
+"""How the two parts of a complex tensor lie in one real tensor of shape ``(2, *shape)``.
+
+Planar memory holds all real parts, then all imaginary ones. Interleaved memory holds pairs, as
+native tensors do. The layouts differ only in the strides of ``parts``.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from complex_tensor._compat.eager import holds
+from complex_tensor._compat.tracing import inductor_is_tracing
+
+
+class Split(NamedTuple):
+    """A complex tensor's memory, for code below the subclass."""
+
+    parts: Tensor
+    planar: bool
+    conj: bool = False
+    """Whether the value is the conjugate of what ``parts`` holds."""
+
+
+def dim_order(strides: Sequence[float]) -> list[int]:
+    """The dims from the outermost in memory to the innermost; ties keep their order."""
+    order: list[int] = []
+    for dim, stride in enumerate(strides):
+        position = len(order)
+        while position and strides[order[position - 1]] < stride:
+            position -= 1
+        order.insert(position, dim)
+    return order
+
+
+def traced_strides(parts: Tensor, planar: bool, wanted: Sequence[int] | None) -> list[int]:
+    """The wrapper's strides for traced ``parts``: ``wanted``, in dims where any would do.
+
+    Tracers take views that change such strides, and then expect the old ones.
+    """
+    torch._check(parts.shape[0] == 2)  # fixed now, since a later fix changes a graph's signature
+    own = [step if planar else step // 2 for step in parts.stride()[1:]]
+    if wanted is None:
+        return own
+    empty = any(holds(size == 0) for size in parts.shape)
+    return [
+        given if empty or holds(size == 1) else step
+        for size, given, step in zip(parts.shape[1:], wanted, own, strict=True)
+    ]
+
+
+def empty_parts(
+    shape: Sequence[int],
+    strides: Sequence[int],
+    dtype: torch.dtype,
+    device: torch.device,
+    planar: bool,
+    pin_memory: bool = False,
+) -> Tensor:
+    """Uninitialised parts for a complex tensor with the given strides, in complex elements."""
+    if planar:
+        plane = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+        part_strides = (torch.sym_max(plane, 1), *strides)
+    else:
+        part_strides = (1, *(2 * stride for stride in strides))
+    return torch.empty_strided(
+        (2, *shape), part_strides, dtype=dtype, device=device, pin_memory=pin_memory
+    )
+
+
+def _stack(parts: list[Tensor], dim: int) -> Tensor:
+    # `stack` follows the memory format of its inputs, which here would not be the asked order.
+    return torch.stack(parts, dim).contiguous()
+
+
+# In Inductor's graphs only, this op stands for `_stack`, and _compile/packs.py removes most calls.
+_library = torch.library.Library("complex_tensor", "FRAGMENT")
+_library.define("pack(Tensor[] parts, int dim) -> Tensor", tags=(torch.Tag.flexible_layout,))
+_library.impl("pack", _stack, "CompositeExplicitAutograd")
+PACK = torch.ops.complex_tensor.pack.default
+# The values of a native tensor as pairs, by a copy that no compiler removes.
+_library.define("copy_pairs(Tensor z) -> Tensor")
+_library.impl("copy_pairs", lambda z: torch.view_as_real(z.clone()), "CompositeExplicitAutograd")
+COPY_PAIRS = torch.ops.complex_tensor.copy_pairs.default
+
+
+def pack(re: Tensor, im: Tensor, planar: bool, order: Sequence[int] | None = None) -> Tensor:
+    """New parts from two real tensors of one shape and dtype, with dims in the given memory order.
+
+    The default order is that of ``re``.
+    """
+    if order is None:
+        order = range(re.dim()) if re.is_contiguous() else dim_order(re.stride())
+    order = list(order)
+    permuted = order != sorted(order)
+    if permuted:
+        re, im = re.permute(order), im.permute(order)
+    parts = (PACK if inductor_is_tracing() else _stack)([re, im], 0 if planar else re.dim())
+    if not planar:
+        parts = parts.movedim(-1, 0)
+    if permuted:
+        parts = parts.permute(0, *(order.index(dim) + 1 for dim in range(len(order))))
+    return parts

@@ -1,0 +1,85 @@
+"""Inside torch.func: the ops whose own derivative fails for a ``ComplexTensor``.
+
+The interceptors that see to these elsewhere are hidden by the transform's wrappers.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from complex_tensor._compat.autograd import (
+    differentiating_view_as_real,
+    in_forward_mode,
+    is_transformed,
+)
+from complex_tensor._compat.dispatch import OpOverload, tree_leaves, tree_map
+from complex_tensor._compat.transforms import (
+    divert_in_transforms,
+    intercept_in_transforms,
+    is_differentiated,
+    unwrapped,
+)
+from complex_tensor._core.operands import result_is_planar
+from complex_tensor._core.tensor import join
+
+aten = torch.ops.aten
+
+
+def _tensors(args: Sequence[Any]) -> list[Tensor]:
+    return [x for x in tree_leaves(args) if isinstance(x, Tensor)]
+
+
+def _needs_real_gradient(x: Any) -> bool:
+    if not (isinstance(x, Tensor) and x.is_floating_point()):
+        return False
+    return is_differentiated(x) or (in_forward_mode() and is_transformed(x))
+
+
+def _on_complex_operands(op: OpOverload, *args: Any, **kwargs: Any) -> Tensor:
+    """Torch's derivative of a product gives a real operand a complex gradient, and then raises."""
+    planar = result_is_planar(unwrapped(_tensors(args)))
+    args = tree_map(
+        lambda x: join(x, torch.zeros_like(x), planar) if _needs_real_gradient(x) else x, args
+    )
+    return op(*args, **kwargs)
+
+
+for _op in (
+    aten.mm.default,
+    aten.bmm.default,
+    aten.mv.default,
+    aten.dot.default,
+    aten.vdot.default,
+    aten.addmm.default,
+    aten.baddbmm.default,
+    aten.addbmm.default,
+    aten.addmv.default,
+    aten.addr.default,
+    aten.matmul.default,
+    aten.einsum.default,
+    aten.tensordot.default,
+    aten.inner.default,
+    aten.linalg_matmul.default,
+    aten.linalg_multi_dot.default,
+):
+    intercept_in_transforms(
+        _op,
+        partial(_on_complex_operands, _op),
+        when=lambda *args: any(map(_needs_real_gradient, _tensors(args))),
+    )
+
+
+def _is_bfloat16_gradient(pairs: Tensor) -> bool:
+    """Torch's derivative of ``view_as_real`` is ``view_as_complex``, which refuses bfloat16."""
+    return pairs.dtype == torch.bfloat16 and differentiating_view_as_real()
+
+
+def _join_pairs(pairs: Tensor) -> Tensor:
+    re, im = pairs.unbind(-1)
+    return join(re, im, planar=False)
+
+
+divert_in_transforms(aten.view_as_complex.default, _join_pairs, _is_bfloat16_gradient)

@@ -1,6 +1,0 @@
-"""Support for torch.distributed. It has no public names: torch's own functions are the API."""
-
-import torch.distributed
-
-if torch.distributed.is_available():
-    from complex_tensor.distributed import collectives, sharding  # noqa: F401

@@ -1,1 +1,0 @@
-"""Computation on real tensors: Triton kernels and their guards. Knows nothing of the subclass."""

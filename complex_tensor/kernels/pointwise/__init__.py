@@ -1,7 +1,0 @@
-"""Run a pointwise formula on operands in memory: as one generated Triton kernel, or torch ops."""
-
-from complex_tensor.kernels.pointwise.dispatch import evaluate
-from complex_tensor.kernels.pointwise.operands import Formula, Operand, Result
-from complex_tensor.kernels.pointwise.sums import evaluate_sums
-
-__all__ = ["Formula", "Operand", "Result", "evaluate", "evaluate_sums"]
