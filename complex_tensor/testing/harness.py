@@ -32,6 +32,14 @@ TOLERANCE = {torch.float64: 1e-11, torch.float32: 1e-5, torch.float16: 2e-3, tor
 # A gradient passes through the roundings of both passes, and then a sum.
 GRADIENT_SLACK = 4
 
+Inputs = dict[str, Any]
+#: The fields of a case whose result is float32 whatever its inputs.
+FLOAT32_RESULT: dict[str, Any] = {
+    "forward_only": "the result is float32",
+    "result_dtype": torch.float32,
+    "precisions": (torch.float32, torch.float16, torch.bfloat16),
+}
+
 
 class CheckError(AssertionError):
     """A function disagreed with its oracle or with finite differences."""
@@ -61,7 +69,7 @@ class Case:
 
     name: str
     function: Function
-    inputs: Callable[[Maker], dict[str, Any]]
+    inputs: Callable[[Maker], Inputs]
     oracle: Function
     #: Why finite differences cannot check it, if they cannot.
     forward_only: str | None = None

@@ -1,26 +1,17 @@
-"""The registry: each function with its inputs and its oracle."""
+"""The functions of ``complex_tensor.diffusion``."""
 
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from complex_tensor import diffusion
-from complex_tensor._core.tensor import ComplexTensor
 from complex_tensor.testing import oracles
-from complex_tensor.testing.harness import Case, Maker
+from complex_tensor.testing.harness import FLOAT32_RESULT, Case, Inputs, Maker
 from complex_tensor.testing.values import LAYOUTS, Function
 
-Inputs = dict[str, Any]
-SIXTEEN_BITS = (torch.float16, torch.bfloat16)
-FLOAT32_RESULT: Inputs = {
-    "forward_only": "the result is float32",
-    "result_dtype": torch.float32,
-    "precisions": (torch.float32, *SIXTEEN_BITS),
-}
 TIMESTEPS: Inputs = FLOAT32_RESULT | {
     "kinds": ("real",),
     "precisions": (torch.float32,),
@@ -66,12 +57,6 @@ def _unipc(corrector_order: int, predictor_order: int) -> Callable[[Maker], Inpu
     }
 
 
-def _volume(m: Maker, transposed: bool) -> Inputs:
-    channels = m.D // 4 + 1
-    weight = m(channels, 2, 2, 1, 2) if transposed else m(2, channels, 2, 1, 2)
-    return {"x": m(1, channels, 2, m.L // 2, m.L), "weight": weight, "bias": m(2)}
-
-
 def _select(
     x: Tensor, index: Tensor, mods: Tensor, residual: Any = None, residual_gate: Any = None
 ) -> Any:
@@ -90,10 +75,6 @@ def _written(function: Function) -> Function:
         return target
 
     return written
-
-
-def _to_float32(x: Tensor) -> Tensor:
-    return x.cast_parts(torch.float32) if isinstance(x, ComplexTensor) else x.to(torch.float32)
 
 
 _CONDITIONING = [
@@ -300,26 +281,4 @@ _SAMPLER_STEPS = [
     ),
 ]
 
-# Torch's own spelling, which on the oracle's native tensors runs none of our code.
-_TORCH_OPS = [
-    Case(
-        "conv3d",
-        lambda x, weight, bias: F.conv3d(x, weight, bias, padding=(1, 0, 0)),
-        partial(_volume, transposed=False),
-        partial(torch.conv3d, padding=(1, 0, 0)),
-    ),
-    Case(
-        "conv_transpose3d",
-        lambda x, weight, bias: F.conv_transpose3d(x, weight, bias, stride=(1, 1, 2)),
-        partial(_volume, transposed=True),
-        partial(torch.conv_transpose3d, stride=(1, 1, 2)),
-    ),
-    Case("add", lambda x, y: x + y, lambda m: {"x": m(m.L, m.D), "y": m(m.L, m.D)}, torch.add),
-    Case("cast", _to_float32, lambda m: {"x": _tokens(m)}, torch.clone, **FLOAT32_RESULT),
-]
-
-#: By name. A function with several cases has them under ``function.variant``.
-CASES = {
-    case.name: case
-    for case in (*_CONDITIONING, *_NORMS_AND_ATTENTION, *_SAMPLER_STEPS, *_TORCH_OPS)
-}
+CASES = [*_CONDITIONING, *_NORMS_AND_ATTENTION, *_SAMPLER_STEPS]
