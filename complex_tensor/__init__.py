@@ -2,6 +2,7 @@
 
 from complex_tensor import (
     _distributed,  # noqa: F401
+    _patches,  # noqa: F401
     _released_paths,  # noqa: F401
     compiler,
     diffusion,
@@ -13,7 +14,6 @@ from complex_tensor._compile.caching import note_built_in_rules as _note_built_i
 from complex_tensor._core.rule_table import rule_table
 from complex_tensor._core.saving import from_saved
 from complex_tensor._core.tensor import ComplexTensor, to_native
-from complex_tensor._patches import optimizers as _optimizers  # noqa: F401
 from complex_tensor._rules.fallback import FallbackWarning, set_strict
 from complex_tensor._rules.pointwise import register_pointwise
 from complex_tensor._rules.products import register_binary_nonlinear
