@@ -37,6 +37,11 @@ def value_of(argument: Any) -> Any:
     return map_arg(argument, lambda node: node.meta.get("val"))
 
 
+def example_of(argument: Any) -> Any:
+    """``value_of`` for the nodes of Dynamo's graph."""
+    return map_arg(argument, lambda node: node.meta.get("example_value"))
+
+
 def inherit(node: Node, origin: Node) -> None:
     node.meta.update({key: origin.meta[key] for key in _INHERITED if key in origin.meta})
 

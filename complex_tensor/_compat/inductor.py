@@ -122,9 +122,11 @@ def compile_with_inductor(
             NotImplemented if keeps_whole(op, args, kwargs) else decompose(*args, **kwargs)
         )
 
+    careful = _UnhashedTable({op: unless_kept(op, each) for op, each in table.items()})
+
     class LoweringPass(CustomGraphPass):
         def __call__(self, graph: Graph) -> None:
-            lower(graph, table)
+            lower(graph, careful)
             for each in users_passes:
                 each(graph)
 
@@ -138,10 +140,14 @@ def compile_with_inductor(
         config_patches={
             # By default CUDA's math functions would take subnormal numbers for zero.
             "eager_numerics.disable_ftz": True,
+            "unsafe_marked_cacheable_functions": {
+                **config.unsafe_marked_cacheable_functions,
+                "complex_tensor._compile.rewrites.stand_in": version,
+            },
             **patches,
             "joint_custom_pre_pass": LoweringPass(),
         },
-        decompositions=_UnhashedTable({op: unless_kept(op, each) for op, each in table.items()}),
+        decompositions=careful,
     )
 
 

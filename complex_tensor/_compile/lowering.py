@@ -28,8 +28,6 @@ from complex_tensor._compat.graphs import (
     emit_constant,
     emit_traced,
     is_incoming_gradient,
-    known_to_be,
-    usual_strides,
     value_of,
 )
 from complex_tensor._compile.aliasing import (
@@ -39,11 +37,12 @@ from complex_tensor._compile.aliasing import (
     viewed_node,
 )
 from complex_tensor._compile.factories import from_real
+from complex_tensor._compile.strides import in_order, inverse, is_dense, memory_order
 from complex_tensor._core.operands import is_complex, parts_of
 from complex_tensor._core.rule_table import rule_table
 from complex_tensor._core.tensor import split, wrap
 from complex_tensor._parts.dtypes import PART_DTYPE
-from complex_tensor._parts.layout import COPY_PAIRS, dim_order, pack
+from complex_tensor._parts.layout import COPY_PAIRS, pack
 from complex_tensor._rules.fallback import MAY_CONJUGATE
 
 aten = torch.ops.aten
@@ -137,31 +136,10 @@ def _obstacle(node: Node) -> str | None:
     if any(x.is_neg() or x.layout != torch.strided for x in tensors):
         return "a lazily negated or sparse tensor"
     result = value_of(node)
-    keeps_gaps = isinstance(result, Tensor) and not viewed_node(node) and not _is_dense(result)
+    keeps_gaps = isinstance(result, Tensor) and not viewed_node(node) and not is_dense(result)
     if keeps_gaps and is_read_by_address(node):
         return "as_strided reads its result, which has gaps in memory"
     return None
-
-
-def _is_dense(x: Tensor) -> bool:
-    step: Any = 1
-    for dim in reversed(_order(x)):
-        if not known_to_be(x.shape[dim], 1) and not known_to_be(x.stride(dim), step):
-            return False
-        step = step * x.shape[dim]
-    return known_to_be(x.storage_offset(), 0)
-
-
-def _order(x: Tensor) -> list[int]:
-    """The dims in memory order, where those of size one stay in their places."""
-    dims = [dim for dim, size in enumerate(x.shape) if not known_to_be(size, 1)]
-    strides = usual_strides(x)
-    ordered = iter(dim_order([strides[dim] for dim in dims]))
-    return [dims[next(ordered)] if dim in dims else dim for dim in range(x.dim())]
-
-
-def _inverse(order: list[int]) -> list[int]:
-    return [order.index(dim) for dim in range(len(order))]
 
 
 def _implementation(node: Node) -> Callable[..., Any] | None:
@@ -180,11 +158,9 @@ def _as_traced(result: Any, traced: Any) -> Any:
     """``result`` with the dtype and dim order of ``traced``; a complex one as its parts."""
     if not isinstance(traced, Tensor):
         return result
-    order = _order(traced)
+    order = memory_order(traced)
     if not traced.is_complex():
-        result = result.to(traced.dtype)
-        dense = result.permute(order)
-        return result if dense.is_contiguous() else dense.contiguous().permute(_inverse(order))
+        return in_order(result.to(traced.dtype), order)
     parts = parts_of(result.conj() if traced.is_conj() else result, PART_DTYPE[traced.dtype])
     if parts.permute(*(dim + 1 for dim in order), 0).is_contiguous():
         return parts
@@ -277,11 +253,11 @@ class _Lowering:
 
 def _native_view(node: Node, parts: Node) -> Node:
     # Inductor copies the operand of `view_as_complex` unless it is contiguous.
-    order = _order(value_of(node))
+    order = memory_order(value_of(node))
     pairs = emit(node, aten.permute.default, parts, [*(dim + 1 for dim in order), 0])
     native = emit(node, aten.view_as_complex.default, pairs)
     if order != sorted(order):
-        native = emit(node, aten.permute.default, native, _inverse(order))
+        native = emit(node, aten.permute.default, native, inverse(order))
     return emit(node, aten._conj.default, native) if value_of(node).is_conj() else native
 
 

@@ -19,9 +19,11 @@ from complex_tensor._compile.aliasing import hide_bases
 from complex_tensor._compile.attributes import BACKEND_NAME
 from complex_tensor._compile.caching import rules_version
 from complex_tensor._compile.lowering import NativeOp, is_lowered_whole, lower
+from complex_tensor._compile.rewrites import rewrite_graph, substitute_calls
 
 
 def _lower_for_running(graph: Graph, decompositions: Decompositions) -> list[NativeOp]:
+    rewrite_graph(graph, decompositions)
     native = lower(graph, decompositions)
     hide_bases(graph)
     return native
@@ -37,6 +39,7 @@ class _Backend:
     __name__ = BACKEND_NAME
 
     def __call__(self, module: GraphModule, inputs: list[Any], **options: Any) -> Any:
+        substitute_calls(module)
         if self.inner != "inductor":
             return compile_with_backend(module, inputs, self.inner, options, _lower_for_running)
         return compile_with_inductor(
@@ -80,6 +83,7 @@ def native_ops(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> list[
         found.extend(_lower_for_running(graph, decompositions))
 
     def backend(module: GraphModule, inputs: list[Any]) -> Any:
+        substitute_calls(module)
         return compile_with_backend(module, inputs, "eager", {}, record)
 
     backend.__name__ = BACKEND_NAME
