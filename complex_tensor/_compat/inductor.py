@@ -1,4 +1,4 @@
-"""Extending Inductor. It is imported only when these are called."""
+"""Calling Inductor and other backends. Each is imported only when these are called."""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,81 +10,6 @@ from complex_tensor._compat.dispatch import OpOverload
 from complex_tensor._compat.graphs import Decompositions
 
 Lowering = Callable[[Graph, Decompositions], object]
-
-_MATH_FUNCTIONS = {"atan2", "cos", "cosh", "erf", "exp", "log", "log1p", "sin", "sinh", "tanh"}
-
-
-def rewrite_graphs_that_call(op: OpOverload, rewrite: Callable[[Graph], None]) -> None:
-    """Run ``rewrite`` on each graph with ``op`` in it, before it is cut into forward and backward.
-
-    A pattern does this without a change to Inductor's configuration, which all graphs share.
-    """
-    from torch._inductor.fx_passes.joint_graph import patterns
-    from torch._inductor.pattern_matcher import CallFunctionVarArgs, register_graph_pattern
-
-    @register_graph_pattern(CallFunctionVarArgs(op), pass_dict=patterns)
-    def rewrite_once(match: Any, *args: Any, **kwargs: Any) -> None:
-        if not match.output_node().meta.get("complex_tensor_rewritten"):
-            rewrite(match.graph)
-            for node in match.graph.find_nodes(op="call_function", target=op):
-                node.meta["complex_tensor_rewritten"] = True
-
-
-def lower_as_stack(op: OpOverload) -> None:
-    """Lower ``op(tensors, dim)`` so that the loop that computes the tensors also stores them all.
-
-    For ``torch.stack`` Inductor prefers a loop over the result, which computes what the tensors
-    share once for each of them.
-    """
-    from torch._inductor import ir
-    from torch._inductor.lowering import clone, register_lowering
-    from torch._inductor.virtualized import V
-
-    @register_lowering(op, type_promotion_kind=None)
-    def stack(tensors: list[Any], dim: int) -> Any:
-        device, dtype, shape = (
-            tensors[0].get_device(),
-            tensors[0].get_dtype(),
-            tensors[0].get_size(),
-        )
-        stacked_shape = [*shape[:dim], len(tensors), *shape[dim:]]
-        strides = list(ir.FlexibleLayout.contiguous_strides(stacked_shape))
-        layout = ir.FixedLayout(device, dtype, stacked_shape, list(strides))
-        kernel: Any = ir.ConcatKernel(name=None, layout=layout, inputs=[])
-        storage = ir.StorageBox(kernel)
-        step = strides.pop(dim)
-        for index, tensor in enumerate(tensors):
-            place = ir.FixedLayout(device, dtype, list(shape), strides, index * step)
-            target = ir.ReinterpretView(data=storage, layout=place)
-            kernel.inputs.append(ir.ConcatKernel.realize_into(clone(tensor), target))
-        kernel.name = V.graph.register_buffer(kernel)
-        kernel.inputs = ir.ConcatKernel.unwrap_storage(kernel.inputs)
-        V.graph.register_operation(kernel)
-        return ir.TensorBox(storage)
-
-
-def vectorise_costly_loops_beside(op: OpOverload) -> None:
-    """In graphs that call ``op``, use the CPU's vector instructions in each loop of math functions.
-
-    Inductor gives them up where one access in eight is strided, as those of pairs are, and counts
-    a sine as it does a sum.
-    """
-    from torch._inductor import config
-    from torch._inductor.codegen.cpp import TilingSelect
-    from torch._inductor.codegen.cpp_utils import _get_loop_body
-    from torch._inductor.virtualized import V
-
-    by_heuristics = TilingSelect.select_tiling
-
-    def select_tiling(self: Any, functions: Any, *args: Any, **kwargs: Any) -> Any:
-        graph: Any = V.graph.module.graph
-        insists = graph.find_nodes(op="call_function", target=op) and any(
-            not _MATH_FUNCTIONS.isdisjoint(body.op_counts) for body in _get_loop_body(functions)
-        )
-        with config.patch({"cpp.enable_tiling_heuristics": False} if insists else {}):
-            return by_heuristics(self, functions, *args, **kwargs)
-
-    TilingSelect.select_tiling = select_tiling  # type: ignore[method-assign, assignment]
 
 
 class _UnhashedTable(dict[OpOverload, Any]):

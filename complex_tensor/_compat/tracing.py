@@ -10,31 +10,19 @@ from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.compiler import is_dynamo_compiling, is_exporting
-from torch.utils._python_dispatch import _disable_current_modes
+from torch.nn.utils.stateless import _reparametrize_module
 
 from complex_tensor._compat.dispatch import never_compile
+from complex_tensor._compat.patching import INDUCTOR, TRACING
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_pending: list[Callable[[], object]] = []
-_pending_for_inductor: list[Callable[[], object]] = []
-
-
-def before_tracing(setup: Callable[[], object]) -> None:
-    """Run ``setup`` once, when Dynamo next meets a ComplexTensor or an ``in_graph`` function."""
-    _pending.append(setup)
-
-
-def before_inductor(setup: Callable[[], object]) -> None:
-    """Run ``setup`` once, when ``inductor_is_tracing`` is first true."""
-    _pending_for_inductor.append(setup)
+substituted_state = _reparametrize_module
 
 
 def prepare_tracing() -> None:
-    if _pending and "torch._dynamo" in sys.modules:
-        while _pending:
-            with _disable_current_modes():
-                _pending.pop(0)()
+    if TRACING.pending and "torch._dynamo" in sys.modules:
+        TRACING.require()
 
 
 # This is `torch.compiler.assume_constant_result`: Dynamo calls the function while it traces.
@@ -49,7 +37,7 @@ def in_graph(function: Function) -> Function:
     symbolic, and may use ``autograd.Function`` and the parts of a ComplexTensor.
     """
     never_compile(function)
-    before_tracing(lambda: torch.compiler.allow_in_graph(function))
+    TRACING.defer(lambda: torch.compiler.allow_in_graph(function))
 
     def call(*args: Any, **kwargs: Any) -> Any:
         if is_dynamo_compiling() or is_exporting():
@@ -74,9 +62,7 @@ def inductor_is_tracing() -> bool:
     state = sys.modules.get("torch._inductor.virtualized")
     if state is None or _proxy_mode() is None or not isinstance(state.V.fake_mode, FakeTensorMode):
         return False
-    while _pending_for_inductor:
-        with _disable_current_modes():
-            _pending_for_inductor.pop(0)()
+    INDUCTOR.require()
     return True
 
 

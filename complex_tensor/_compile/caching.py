@@ -6,9 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from complex_tensor._compat.dynamo import hash_for_caching
 from complex_tensor._compat.graphs import cache_key_of
-from complex_tensor._compat.tracing import before_tracing
 from complex_tensor._core.rule_table import rule_table
 from complex_tensor._core.tensor import ComplexTensor
 
@@ -41,9 +39,9 @@ def rules_version() -> str:
     return f"{_source_digest()}-{_THIS_PROCESS}-{added}" if added else _source_digest()
 
 
-def _stable_hash(z: Any) -> str:
+def stable_hash(z: Any) -> str:
     identity = (cache_key_of(z._parts), z._planar, z.is_conj(), z.requires_grad, rules_version())
     return hashlib.sha256(repr(identity).encode()).hexdigest()
 
 
-before_tracing(lambda: hash_for_caching(ComplexTensor, _stable_hash))
+ComplexTensor._stable_hash_for_caching = stable_hash  # type: ignore[attr-defined]

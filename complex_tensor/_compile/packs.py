@@ -15,13 +15,7 @@ from torch.fx.node import map_arg
 
 from complex_tensor._compat.dispatch import OpOverload, schema_of
 from complex_tensor._compat.graphs import emit, known_to_be, value_of
-from complex_tensor._compat.inductor import (
-    lower_as_stack,
-    rewrite_graphs_that_call,
-    vectorise_costly_loops_beside,
-)
 from complex_tensor._compat.ops import is_surely_contiguous
-from complex_tensor._compat.tracing import before_inductor
 from complex_tensor._compile.aliasing import is_read_by_address, may_be_overwritten, reaches_caller
 from complex_tensor._parts.layout import PACK
 
@@ -259,12 +253,3 @@ _FOLLOWERS: dict[OpOverload, Callable[..., Unpacked | None]] = {
     aten.sum.dim_IntList: _sum,
     **dict.fromkeys(_RESHAPES, _reshape),
 }
-
-
-def _extend_inductor() -> None:
-    rewrite_graphs_that_call(PACK, cancel_packs)
-    lower_as_stack(PACK)
-    vectorise_costly_loops_beside(PACK)
-
-
-before_inductor(_extend_inductor)

@@ -9,8 +9,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from complex_tensor._compat.dynamo import coerce_plain_tangents
-from complex_tensor._compat.tracing import before_tracing
 from complex_tensor._compat.wrapper import make_wrapper
 from complex_tensor._core.operands import copy_parts, stacked, unstacked
 from complex_tensor._core.tensor import ComplexTensor, split, to_native, wrap
@@ -65,7 +63,7 @@ def _traced_form(z: ComplexTensor) -> Tangent:
     return _as_tangent(_unstacked(memory, z._planar), z._planar, z.part_dtype)
 
 
-def _coerce(gradient: Tensor, form: Any, expected: type | None = None) -> Tensor | None:
+def coerce_tangent(gradient: Tensor, form: Any, expected: type | None = None) -> Tensor | None:
     if not gradient.is_complex():
         return None
     if expected is Tangent:
@@ -76,5 +74,4 @@ def _coerce(gradient: Tensor, form: Any, expected: type | None = None) -> Tensor
 
 
 ComplexTensor.__coerce_tangent_metadata__ = _traced_form  # type: ignore[attr-defined]
-ComplexTensor.__coerce_same_metadata_as_tangent__ = _coerce  # type: ignore[attr-defined]
-before_tracing(lambda: coerce_plain_tangents(_coerce))
+ComplexTensor.__coerce_same_metadata_as_tangent__ = coerce_tangent  # type: ignore[attr-defined]

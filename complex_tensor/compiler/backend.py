@@ -7,19 +7,19 @@ from typing import Any
 import torch
 from torch.fx import Graph, GraphModule
 
-from complex_tensor._compat.dynamo import honour_conjugation_on_first_calls
 from complex_tensor._compat.graphs import Decompositions
 from complex_tensor._compat.inductor import (
     compile_with_backend,
     compile_with_inductor,
     inductor_backend,
 )
-from complex_tensor._compat.tracing import before_tracing, prepare_tracing
+from complex_tensor._compat.tracing import prepare_tracing
 from complex_tensor._compile.aliasing import hide_bases
-from complex_tensor._compile.attributes import BACKEND_NAME
 from complex_tensor._compile.caching import rules_version
 from complex_tensor._compile.lowering import NativeOp, is_lowered_whole, lower
 from complex_tensor._compile.rewrites import rewrite_graph, substitute_calls
+
+BACKEND_NAME = "complex_tensor"
 
 
 def _lower_for_running(graph: Graph, decompositions: Decompositions) -> list[NativeOp]:
@@ -91,6 +91,3 @@ def native_ops(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> list[
     prepare_tracing()
     compiled(*args, **kwargs)
     return found
-
-
-before_tracing(honour_conjugation_on_first_calls)

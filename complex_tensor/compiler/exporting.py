@@ -12,12 +12,10 @@ from torch.export import ExportedProgram
 from torch.fx import Graph
 
 from complex_tensor._compat.dispatch import tree_leaves, tree_map
-from complex_tensor._compat.export import export_through, substituted_state
-from complex_tensor._compat.tracing import before_tracing, prepare_tracing
+from complex_tensor._compat.tracing import prepare_tracing, substituted_state
 from complex_tensor._compile.lowering import lower
 from complex_tensor._compile.portable import PORTABLE
 from complex_tensor._core.operands import is_complex
-from complex_tensor._core.rule_table import implementations
 from complex_tensor._core.tensor import ComplexTensor, wrap
 from complex_tensor._rules.fallback import FallbackWarning
 
@@ -124,6 +122,3 @@ def _drop_complex_constants(module: Any) -> None:
 def _owner(module: nn.Module, name: str) -> tuple[nn.Module, str]:
     path, _, attribute = name.rpartition(".")
     return module.get_submodule(path), attribute
-
-
-before_tracing(lambda: export_through(ComplexTensor, implementations.__getitem__, PORTABLE))

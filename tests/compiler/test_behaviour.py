@@ -1,5 +1,7 @@
 """What both ways to compile promise, through Inductor's tracing and graph passes."""
 
+import importlib.util
+
 import pytest
 import torch
 
@@ -227,3 +229,11 @@ def test_other_compiled_code_is_left_alone(graphs):
     torch.compile(lambda z: z * z)(z)
     assert [node.target for node in graphs[1].nodes][1:-1] == [torch.ops.aten.mul.Tensor]
     assert torch._inductor.config.get_config_copy() == settings
+
+
+def test_a_call_skips_the_general_code_for_subclasses(monkeypatch):
+    compiled, z = torch.compile(lambda z: z * z), randn(3)
+    compiled(ours(z, "planar"))
+    if importlib.util.find_spec("torch._functorch._aot_autograd.subclass_codegen") is None:
+        monkeypatch.setattr(ComplexTensor, "__tensor_unflatten__", None)
+    assert_matches(compiled(ours(z, "planar")), z * z)
