@@ -19,6 +19,9 @@ from complex_tensor._rules.variants import DirectWrite, derive_variants
 Op = OpOverload | OpOverloadPacket
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+USERS_OPS: list[OpOverload] = []
+"""The overloads for which a public function was asked to register a rule."""
+
 
 def register(
     op: OpOverload, family: str, implementation: Implementation, direct: DirectWrite | None = None
@@ -71,6 +74,7 @@ def free_overloads(op: Op) -> list[OpOverload]:
             f"op {op} is defined by other ops, and autograd splits it up before a rule could run; "
             "register those, which the error under set_strict() names"
         )
+    USERS_OPS.extend(ops)
     return [each for each in ops if not is_composite(each)]
 
 
