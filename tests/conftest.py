@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import complex_tensor
+from tests.opdb import rotation
 
 if "PYTEST_XDIST_WORKER" in os.environ:
     # The workers already use every core, as do the processes they start.
@@ -12,11 +13,22 @@ if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(1)
 
 
+NO_CARD = "needs a CUDA device"
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 if INTERPRETED:
     from tests.kernels.interpreter import install
 
-    install()
+    launches = install()
+
+    @pytest.fixture(autouse=True)
+    def _count_launches(record_property):
+        before = launches.total()
+        yield
+        record_property("launches", launches.total() - before)
+
+
+def pytest_report_header():
+    return f"torch {torch.__version__}, OPDB_TURN={rotation.TURN}"
 
 
 def runs_kernels(path):
@@ -41,7 +53,7 @@ def pytest_collection_modifyitems(items):
     if not torch.cuda.is_available():
         for item in items:
             if item.get_closest_marker("cuda"):
-                item.add_marker(pytest.mark.skip(reason="needs a CUDA device"))
+                item.add_marker(pytest.mark.skip(reason=NO_CARD))
 
 
 @pytest.fixture(autouse=True)

@@ -1,5 +1,7 @@
 """Fill the gaps between Triton's interpreter and a card."""
 
+from collections import Counter
+
 import numpy as np
 import torch
 import triton.language as tl
@@ -33,6 +35,8 @@ def stand_in(function):
 
 
 def install():
+    """Returns the count of each kernel's launches, which goes on growing."""
+    launches = Counter()
     runtime.interpret_on_cpu = True
     np.seterr(all="ignore")
     for name, function in LIBDEVICE.items():
@@ -57,6 +61,7 @@ def install():
 
     def call(self, *args, **kwargs):
         """The interpreter ignores a parameter's ``tl.float64`` annotation."""
+        launches[self.fn.__name__] += 1
         annotations = self.fn.__annotations__
         args = [
             tl.tensor(interpreter.TensorHandle(np.array([float(arg)]), tl.float64), tl.float64)
@@ -86,3 +91,4 @@ def install():
         return interpreter.TensorHandle(result.data, tl.int1) if is_bool else result
 
     interpreter.InterpreterBuilder.binary_op = binary
+    return launches

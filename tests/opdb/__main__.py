@@ -44,17 +44,22 @@ def _outcomes(run, names, jobs):
 
 
 def _print_counts(outcomes, columns):
-    print(f"{'column':<10} {'entries':>8} {'agree':>6} {'excepted':>9} {'differ':>7} {'checks':>7}")
+    """The last count is of checks in which native raised, so that no values were compared."""
+
+    def row(title, *cells):
+        print(f"{title:<10}", *(f"{cell:>9}" for cell in cells))
+
+    row("column", "entries", "agree", "excepted", "differ", "checks", "refused")
     for column in columns:
         ran = [outcome for outcome in outcomes if column in outcome.compared]
         failed = [each for each in ran if column in (*each.failures, *each.excepted)]
         excepted = sum(
             column in expected_failures(each.name) or column not in each.failures for each in failed
         )
-        print(
-            f"{column:<10} {len(ran):>8} {len(ran) - len(failed):>6} {excepted:>9} "
-            f"{len(failed) - excepted:>7} {sum(outcome.compared[column] for outcome in ran):>7}"
-        )
+        checks = sum(outcome.compared[column] for outcome in ran)
+        refused = sum(len(outcome.refused.get(column, ())) for outcome in outcomes)
+        agree, differ = len(ran) - len(failed), len(failed) - excepted
+        row(column, len(ran), agree, excepted, differ, checks, refused)
 
 
 def _print_idle_rules(exercised):

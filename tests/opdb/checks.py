@@ -1,5 +1,6 @@
 """The comparisons. Each runs one call on native tensors and on ours, and raises if they differ."""
 
+import traceback
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
@@ -29,7 +30,11 @@ LAYOUTS = ("planar", "interleaved")
 
 
 class NotApplicable(Exception):
-    """Native cannot do this with the sample, so there is nothing to compare."""
+    """The sample has nothing for this check, such as no tensor to narrow."""
+
+
+class NativeRefuses(Exception):
+    """Native raises on the sample, so there are no values to compare."""
 
 
 @dataclass(frozen=True)
@@ -76,11 +81,23 @@ def _least_precise(call):
     return min(dtypes, key=lambda dtype: dtype.itemsize, default=None)
 
 
-def _or_not_applicable(function):
+def _is_refusal(error):
+    """Whether torch turned a call down. A fault of these checks or of the package is no refusal."""
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    origin = frame.f_globals.get("__name__", "").partition(".")[0]
+    if origin != "tests":
+        return origin != "complex_tensor"
+    # A kernel has no frame of its own.
+    return frame.f_code is Call.__call__.__code__ or isinstance(error, RuntimeError)
+
+
+def _natively(function):
     try:
         return function()
     except Exception as error:
-        raise NotApplicable from error
+        if _is_refusal(error):
+            raise NativeRefuses from error
+        raise
 
 
 def _agrees_with_the_cpu(call, setting):
@@ -88,8 +105,8 @@ def _agrees_with_the_cpu(call, setting):
     if all(x.is_cpu for x in call.tensors()):
         return False
     try:
-        expected = call.map(setting.native()).map(torch.Tensor.cpu)()
-    except Exception:
+        expected = _natively(call.map(setting.native()).map(torch.Tensor.cpu))
+    except NativeRefuses:
         return False
     for copier in setting.copiers():
         ours = call.map(copier)
@@ -105,17 +122,20 @@ def _agrees_with_the_cpu(call, setting):
 
 
 def check_call(call, setting, pattern=None):
-    """Results, their aliasing, and every element of the memory behind the arguments."""
+    """Results, their aliasing, and every element of the memory behind the arguments.
+
+    Where native raises, ours must too, and that error is returned.
+    """
     native = setting.native()
     reference, error = call.map(native), None
     try:
         with torch.inference_mode(setting.inference):
-            expected = reference()
-    except Exception as raised:
-        error = raised
+            expected = _natively(reference)
+    except NativeRefuses as refusal:
+        error = refusal.__cause__
         pattern = pattern if pattern is not None and pattern.search(str(error)) else None
     if isinstance(error, NotImplementedError) and _agrees_with_the_cpu(call, setting):
-        return
+        return None
     resized = [x.shape for x in call.tensors()] != [x.shape for x in reference.tensors()]
     for copier in setting.copiers():
         ours = call.map(copier)
@@ -141,14 +161,15 @@ def check_call(call, setting, pattern=None):
             memories = () if resized else zip(copier.written(), native.written(), strict=True)
             for x, y in memories:
                 check_values(x, y, dtype, tolerances=setting.tolerances)
+    return error
 
 
 def _native_is_consistent(with_out, result, setting):
     """Some kernels ignore or change the strides of ``out``, conjugate it, or drop a part."""
     copied = with_out.map(Copier())
     try:
-        outs = tensors_in(copied())
-    except Exception:
+        outs = tensors_in(_natively(copied))
+    except NativeRefuses:
         return True
     try:
         check_result(outs, tensors_in(result), None, values=setting.values, strides=False)
@@ -161,7 +182,7 @@ def _native_is_consistent(with_out, result, setting):
 
 def check_out(call, setting, variant=None):
     """Into tensors that fit, empty ones, scattered ones, and real ones that cannot hold it."""
-    result = _or_not_applicable(call.map(Copier()))
+    result = _natively(call.map(Copier()))
     if not tensors_in(result) or any(x.layout != torch.strided for x in tensors_in(result)):
         raise NotApplicable
 
@@ -233,7 +254,7 @@ def _check_derivatives(actual, expected, call, setting):
 def check_gradients(call, setting, process, order=1):
     cotangents = []
     run = partial(_gradients, call, process=process, cotangents=cotangents, order=order)
-    _, expected = _or_not_applicable(partial(run, setting.native()))
+    _, expected = _natively(partial(run, setting.native()))
     for copier in setting.copiers():
         with setting.context():
             ours, actual = run(copier)
@@ -254,7 +275,7 @@ def check_tangents(call, setting, process):
             outputs = filter(_is_inexact, tensors_in(process(call.map(dual)())))
             return [forward_ad.unpack_dual(x).tangent for x in outputs]
 
-    expected = _or_not_applicable(lambda: run(setting.native()))
+    expected = _natively(lambda: run(setting.native()))
     for copier in setting.copiers():
         _check_derivatives(run(copier), expected, call, setting)
 
@@ -286,16 +307,16 @@ def check_narrow(call, setting, dtype, process=None):
     ):
         raise NotApplicable
     call, cotangents = call.map(lambda x: _rounded(x, dtype)), []
-    expected = forward = _or_not_applicable(call.map(Copier()))
+    expected = forward = _natively(call.map(Copier()))
     # A result follows the dtype of the arguments if it changes with it; a gradient always does.
     halved = call.map(_halved)
-    single = tensors_in(_or_not_applicable(halved.map(Copier())))
+    single = tensors_in(_natively(halved.map(Copier())))
     follows = [x.dtype != y.dtype for x, y in zip(tensors_in(forward), single, strict=True)]
     if process is not None:
-        _, expected = _or_not_applicable(lambda: _gradients(call, Copier(), process, cotangents, 1))
+        _, expected = _natively(lambda: _gradients(call, Copier(), process, cotangents, 1))
         follows = [True] * len(tensors_in(expected))
         # Some derivatives, such as renorm's for the maximum norm, hold only in double precision.
-        _, single = _or_not_applicable(lambda: _gradients(halved, Copier(), process, [], 1))
+        _, single = _natively(lambda: _gradients(halved, Copier(), process, [], 1))
         if any(x is None or x.isnan().any() for x in single):
             raise NotApplicable
     references = single if setting.phases_follow_precision else tensors_in(expected)
@@ -323,7 +344,7 @@ def check_meta(call, setting):
     def on_meta(copier):
         return call.map(lambda x: copier(x).to("meta"))()
 
-    expected = _or_not_applicable(lambda: on_meta(Copier()))
+    expected = _natively(lambda: on_meta(Copier()))
     for layout in LAYOUTS:
         check_result(on_meta(Copier(layout)), expected, None, values=False, strides=False)
 
@@ -343,7 +364,7 @@ def check_traced(call, setting):
 
         return Call(aot_function(function, nop, dynamic=True), inputs)()
 
-    _or_not_applicable(lambda: traced(Copier()))
+    _natively(lambda: traced(Copier()))
     expected = tensors_in(call.map(Copier())())
     values = setting.values and setting.stable_values
     for layout in LAYOUTS:

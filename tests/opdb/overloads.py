@@ -45,7 +45,8 @@ def overload_checks(calls, setting):
     last = {}
     for call in calls:
         copied = call.map(Copier())
-        with _Recorder() as recorder, suppress(Exception):
+        # The forward column reports a sample that native refuses.
+        with _Recorder() as recorder, suppress(RuntimeError):
             copied()
         last.update(list(recorder.calls.items())[-1:])
     for recorded in last.values():

@@ -11,12 +11,14 @@ import torch
 
 from complex_tensor import rule_table, set_strict
 from complex_tensor._core.rule_table import implementations
-from tests.opdb.checks import NotApplicable, Setting
+from tests.opdb.checks import NativeRefuses, NotApplicable, Setting
 from tests.opdb.compare import Disagreement
 from tests.opdb.entries import checks_of
 from tests.opdb.particulars import EXCEPTED_CHECKS, expected_failures
 
 AGREES = "agrees, but is listed as an exception"
+# An entry's samples are valid calls, so here native must give values for at least one.
+_NEVER_ALL_REFUSED = ("forward", "gradients", "float16", "bfloat16", "mode")
 
 
 @dataclass
@@ -24,6 +26,10 @@ class Outcome:
     name: str
     compared: dict = field(default_factory=dict)
     """By column, how many comparisons ran."""
+    refused: dict = field(default_factory=dict)
+    """By column, native's error for each check that it gave no values for."""
+    answered: set = field(default_factory=set)
+    """The columns in which native gave values."""
     failures: dict = field(default_factory=dict)
     """By column, a description of each one that failed."""
     excepted: set = field(default_factory=set)
@@ -75,13 +81,20 @@ def sweep(name, device, columns, **choice):
         for column, call, check in checks_of(name, device, **choice):
             if column not in columns:
                 continue
+            refusal = failure = None
             try:
-                check()
-                failure = None
+                refusal = check()
             except NotApplicable:
+                continue
+            except NativeRefuses as error:
+                outcome.refused.setdefault(column, []).append(f"{error.__cause__!r:.250}")
                 continue
             except Exception as error:
                 failure = _describe(error)
+            if refusal is None:
+                outcome.answered.add(column)
+            else:
+                outcome.refused.setdefault(column, []).append(f"{refusal!r:.250}")
             if listed and (column, _label(call, check)) == listed[1:3]:
                 if failure is None:
                     failure = AGREES
@@ -96,8 +109,11 @@ def sweep(name, device, columns, **choice):
 
 
 def surprises(outcome, show):
-    """Failures that are no listed exception, and listed exceptions that did not fail."""
+    """Unlisted failures, listed ones that did not occur, and columns that compared no value."""
     expected = expected_failures(outcome.name)
+    for column, errors in outcome.refused.items():
+        if column in _NEVER_ALL_REFUSED and column not in outcome.answered:
+            yield f"{outcome.name} [{column}] native refuses every sample: {errors[0]}"
     for column in outcome.compared:
         failures = outcome.failures.get(column, [])
         if column in expected and not failures:

@@ -1,33 +1,58 @@
-"""A seeded share of the comparisons. ``python -m tests.opdb`` runs them all."""
-
-import random
+"""A share of the comparisons. ``python -m tests.opdb`` runs them all."""
 
 import pytest
 import torch
 
 from complex_tensor._core.rule_table import implementations
-from tests.opdb.entries import ALL_COLUMNS, COLUMNS, ENTRIES, NAMES
+from tests.opdb import checks
+from tests.opdb.entries import ALL_COLUMNS, COLUMNS, ENTRIES, NAMES, takes_complex
 from tests.opdb.particulars import EXCEPTED_CHECKS, EXCEPTIONS
+from tests.opdb.rotation import share_of
 from tests.opdb.sweep import AGREES, surprises, sweep
 
 aten = torch.ops.aten
+_COMPLEX = [name for name, entry in ENTRIES.items() if takes_complex(entry, "cpu")]
+_TRACED, _FURTHER = share_of(_COMPLEX, 0.03), share_of(ENTRIES, 0.4)
 
 
 def _columns(name):
     """Every entry in the main columns, and a share of them in the costly ones."""
-    draw = random.Random(name).random()
-    if draw < 0.03:
+    if name in _TRACED or name not in ENTRIES:
         return ALL_COLUMNS
-    return [column for column in ALL_COLUMNS if column != "traced"] if draw < 0.4 else COLUMNS
+    return [column for column in ALL_COLUMNS if column != "traced"] if name in _FURTHER else COLUMNS
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_agrees_with_native(name, device):
-    columns = _columns(name) if name in ENTRIES else ALL_COLUMNS
-    outcome = sweep(name, device, (*columns, "refusals"), samples=3, variations=1)
-    if not outcome.compared:
-        pytest.skip("has no sample with a complex tensor on this device")
+    outcome = sweep(name, device, (*_columns(name), "refusals"), samples=3, variations=1)
     assert list(surprises(outcome, show=3)) == []
+    if not outcome.compared:
+        assert not takes_complex(ENTRIES[name], device)
+        pytest.skip("takes no complex tensor, and has no sample that can be made complex")
+
+
+def test_a_plain_entry_has_its_values_compared_in_every_column():
+    outcome = sweep("exp", "cpu", ALL_COLUMNS, samples=1, variations=1)
+    assert outcome.answered == set(ALL_COLUMNS) - {"errors", "refusals", "direct"}
+    assert outcome.failures == {}
+
+
+def test_a_fault_of_the_checks_is_no_refusal(monkeypatch):
+    monkeypatch.setattr(checks, "_seeded_like", lambda tensors: tensors.no_such_attribute)
+    outcome = sweep("exp", "cpu", ["gradients"], samples=1, variations=1)
+    assert "AttributeError" in outcome.failures["gradients"][0]
+
+
+def test_an_entry_that_native_always_refuses_does_not_pass(monkeypatch):
+    monkeypatch.setattr(ENTRIES["exp"], "op", torch.floor)
+    outcome = sweep("exp", "cpu", ["forward", "gradients"], samples=1, variations=1)
+    assert sum("native refuses every sample" in line for line in surprises(outcome, 1)) == 2
+
+
+def test_the_shares_come_round_to_every_entry():
+    turns = [share_of(_COMPLEX, 0.03, turn) for turn in range(100, 135)]
+    assert set().union(*turns) == set(_COMPLEX)
+    assert not set(turns[0]) & set(turns[1])
 
 
 def test_exceptions_name_entries():

@@ -1,9 +1,10 @@
-"""Calls that go round the dispatcher. Each must give native's result or raise, and never crash.
+"""Calls that go round the dispatcher. Each gives native's result or its listed error.
 
 Run as a program, because a crash would take pytest along. Its arguments name the calls.
 """
 
 import io
+import re
 import sys
 import warnings
 
@@ -75,6 +76,39 @@ CALLS = {
 }
 
 
+EVERY_FORM = ("planar float32", "planar bfloat16", "interleaved float32", "interleaved bfloat16")
+NOT_NATIVE_PAIRS = tuple(form for form in EVERY_FORM if form != "interleaved float32")
+BFLOAT16 = tuple(form for form in EVERY_FORM if form.endswith("bfloat16"))
+_NO_POINTER = "Cannot access data pointer|not supported by dlpack"
+_NAMES_THE_FIX = r"as_interleaved\(\)"
+# The forms that a call may refuse, and its message. In any other it must give native's result.
+REFUSALS = {
+    "to_dlpack": (NOT_NATIVE_PAIRS, _NO_POINTER),
+    "Tensor.__dlpack__": (NOT_NATIVE_PAIRS, _NO_POINTER),
+    "np.from_dlpack": (NOT_NATIVE_PAIRS, _NAMES_THE_FIX),
+    "Tensor.tolist": (EVERY_FORM, "not supported for tensor subclasses"),
+    "Tensor.numpy": (EVERY_FORM, "not supported for tensor subclasses"),
+    "Tensor.__deepcopy__": (NOT_NATIVE_PAIRS, _NAMES_THE_FIX),
+    "Tensor.data_ptr": (NOT_NATIVE_PAIRS, _NO_POINTER),
+    "Tensor.apply_": (NOT_NATIVE_PAIRS, _NO_POINTER),
+    "storage": (NOT_NATIVE_PAIRS, _NAMES_THE_FIX),
+    "data": (EVERY_FORM, "incompatible tensor type"),
+    "set_": (EVERY_FORM, f"{_NAMES_THE_FIX}|Could not set tensor of type"),
+    "set_ with strides": (EVERY_FORM, _NAMES_THE_FIX),
+    "set_ to a storage": (NOT_NATIVE_PAIRS, _NAMES_THE_FIX),
+    "new from a storage": (NOT_NATIVE_PAIRS, _NAMES_THE_FIX),
+    "map_": (EVERY_FORM, "not supported for tensor subclasses"),
+    "view as bytes": (NOT_NATIVE_PAIRS, _NAMES_THE_FIX),
+    "sparse values": (BFLOAT16, "must match dtype of sparse tensor"),
+    "csr values": (BFLOAT16, "must match dtype of sparse tensor"),
+    "sparse product": (EVERY_FORM, _NAMES_THE_FIX),
+    "sparse sum": (EVERY_FORM, _NAMES_THE_FIX),
+    "nested": (EVERY_FORM, "from the 'NestedTensorCPU' backend"),
+    "as nested": (EVERY_FORM, _NAMES_THE_FIX),
+    "TorchScript": (EVERY_FORM, f"{_NAMES_THE_FIX}|out of bounds|exceeds|too small"),
+}
+
+
 def values(result):
     result = to_native(result.clone()) if isinstance(result, Tensor) else result
     return np.array(result.tolist() if hasattr(result, "tolist") else result)
@@ -86,16 +120,20 @@ def main(names):
     for name in names:
         call = CALLS[name]
         expected = values(call(native.clone(), native + 1))
-        for layout in ("planar", "interleaved"):
-            for dtype in (torch.float32, torch.bfloat16):
-                if dtype == torch.bfloat16 and name == "view as bytes":
-                    continue  # the bytes differ by right
-                print(name, layout, dtype, flush=True)
-                try:
-                    actual = values(call(ours(native, layout).cast_parts(dtype), native + 1))
-                except (RuntimeError, TypeError, BufferError):
-                    continue
-                np.testing.assert_allclose(actual, expected)
+        refused_forms, message = REFUSALS.get(name, ((), ""))
+        for form in EVERY_FORM:
+            if form in BFLOAT16 and name == "view as bytes":
+                continue  # the bytes differ by right
+            print(name, form, flush=True)
+            layout, dtype = form.split()
+            z = ours(native, layout).cast_parts(getattr(torch, dtype))
+            try:
+                actual = values(call(z, native + 1))
+            except (RuntimeError, TypeError, BufferError) as error:
+                if form not in refused_forms or not re.search(message, str(error)):
+                    raise
+            else:
+                np.testing.assert_allclose(actual, expected, err_msg=f"{name}, {form}")
     print("finished")
 
 

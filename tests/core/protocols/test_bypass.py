@@ -16,7 +16,7 @@ def probe(*names):
         text=True,
     )
     last_call = run.stdout.splitlines()[-1:]
-    assert (run.returncode, last_call) == (0, ["finished"]), run.stderr
+    assert (run.returncode, last_call) == (0, ["finished"]), f"{last_call}\n{run.stderr}"
 
 
 def test_no_call_crashes_or_misreads_the_wrappers_storage():
