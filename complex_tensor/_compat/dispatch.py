@@ -9,7 +9,6 @@ from torch._C import DispatchKey, DispatchKeySet
 from torch._C._dynamo import eval_frame
 from torch._decomp import decomposition_table
 from torch._ops import OpOverload, OpOverloadPacket
-from torch.autograd import profiler
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
@@ -56,16 +55,6 @@ def intercept(op: OpOverload) -> Callable[[Function], Function]:
         return handler
 
     return register
-
-
-def calls_are_watched() -> bool:
-    """Whether a mode, a tracer or the profiler expects to see each op."""
-    return bool(
-        torch._C._len_torch_dispatch_stack()
-        or torch._C._is_torch_function_mode_enabled()
-        or torch._C._is_tracing()
-        or profiler._is_profiler_enabled
-    )
 
 
 def has_own_dispatch(kind: type[torch.Tensor]) -> bool:

@@ -1,7 +1,6 @@
 """Private torch API for running kernels outside the dispatcher."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -14,6 +13,17 @@ _WITHOUT_MEMORY = (_KEY.ZeroTensor, _KEY.Functionalize, _KEY.FuncTorchBatched, _
 # Tensors have only a few dozen different sets of dispatch keys.
 _has_memory_by_keys: dict[int, bool] = {}
 
+MODES = 1
+"""Dispatch modes, among them the tracers of compilers."""
+TRANSFORMS = 2
+"""Forward mode and torch.func."""
+CALLS = 4
+"""Function modes and ``jit.trace``."""
+RECORDING = 8
+
+_transforms_are_active = torch._C._are_functorch_transforms_active
+_function_mode_is_enabled = torch._C._is_torch_function_mode_enabled
+_jit_is_tracing = torch._C._is_tracing
 _stack_length = torch._C._len_torch_dispatch_stack
 dispatch_keys = torch._C._dispatch_keys
 # `(tensor, shape, strides, added offset)` to an alias that autograd does not know as a view.
@@ -34,24 +44,27 @@ class OpInterceptor(TorchDispatchMode):
 
 
 class Onlooker(OpInterceptor):
-    """A mode that only watches, so ``dispatch_mode_count`` leaves it out. It is pushed first."""
+    """A mode that only watches, so ``is_watched`` leaves it out. It is pushed first."""
 
-    # `with mode:` would also set flags that all threads share.
-    @contextmanager
-    def looking(self) -> Iterator[None]:
-        torch._C._push_on_torch_dispatch_stack(self)
-        try:
-            yield
-        finally:
-            torch._C._pop_torch_dispatch_stack(None)
+    is_complete = True
 
-    @contextmanager
-    def looking_away(self) -> Iterator[None]:
-        torch._C._pop_torch_dispatch_stack(None)
+    def watch(self, function: Callable[[], Any]) -> Any:
+        # `with mode:` would also set flags that all threads share.
         try:
-            yield
-        finally:
             torch._C._push_on_torch_dispatch_stack(self)
+            return function()
+        finally:
+            if current_onlooker() is self:
+                torch._C._pop_torch_dispatch_stack(None)
+
+    def look_away(self, function: Callable[[], Any]) -> Any:
+        """If ``function`` raises, the mode stays away."""
+        self.is_complete, was_complete = False, self.is_complete
+        torch._C._pop_torch_dispatch_stack(None)
+        result = function()
+        torch._C._push_on_torch_dispatch_stack(self)
+        self.is_complete = was_complete
+        return result
 
 
 def current_onlooker() -> Any:
@@ -61,21 +74,20 @@ def current_onlooker() -> Any:
     return mode if isinstance(mode, Onlooker) else None
 
 
-def dispatch_mode_count() -> int:
-    """How many modes expect to see each op."""
-    count = _stack_length()
-    return count and count - (current_onlooker() is not None)
+def is_watched(by: int = MODES | TRANSFORMS | CALLS | RECORDING) -> bool:
+    """Whether something of these kinds is at work in this thread, and expects torch's own ops."""
+    if count := _stack_length():
+        recordings = current_onlooker() is not None
+        if (by & MODES and count > recordings) or (by & RECORDING and recordings):
+            return True
+    if by & TRANSFORMS and (forward_ad._current_level >= 0 or _transforms_are_active()):
+        return True
+    return bool(by & CALLS) and (_function_mode_is_enabled() or _jit_is_tracing())
 
 
-def runs_unobserved() -> bool:
-    """Whether no mode, tracer, transform or forward-mode level is at work in this thread."""
-    return not (
-        _stack_length()
-        or torch._C._is_torch_function_mode_enabled()
-        or torch._C._is_tracing()
-        or torch._C._are_functorch_transforms_active()
-        or forward_ad._current_level >= 0
-    )
+def function_mode_goes_first() -> bool:
+    """Whether to show a mode such as ``torch.device`` the whole call, to run without it."""
+    return _function_mode_is_enabled() and not _stack_length()
 
 
 def has_memory(tensor: Tensor) -> bool:
@@ -126,3 +138,31 @@ def allocator(device: torch.device) -> Callable[[Any, Any, torch.dtype], Tensor]
         return (direct if is_quick else dispatched)(shape, strides, dtype)
 
     return allocate
+
+
+def wrapper_maker(like: Any, attributes: dict[str, Any], is_view: bool) -> Callable[..., Tensor]:
+    """From parts that lie as those of the wrapper ``like`` do, and a view's base, to a wrapper."""
+    make, alias = Tensor._make_wrapper_subclass, torch._functionalize_unsafe_set  # type: ignore[attr-defined]
+    geometry = (type(like), tuple(like.shape), like.stride())
+    # Positional arguments are parsed faster. The others are defaults, and an empty storage.
+    kind = (None, like.dtype, torch.strided, like.device, False, False, None, False, False)
+    rest: Any = (*kind, dispatch_keys(like), 0)
+    arguments: Any = (*geometry, like.storage_offset(), *rest)
+    shares_parts, step = torch._C._is_alias_of(like, like._parts), 1 if like._planar else 2  # type: ignore[attr-defined]
+
+    def new(parts: Tensor) -> Tensor:
+        wrapper: Any = make(*arguments)
+        if shares_parts:
+            alias(wrapper, parts)
+        else:
+            torch._C._set_throw_on_mutable_data_ptr(wrapper)
+        wrapper.__dict__ = {**attributes, "_parts": parts}
+        return wrapper
+
+    def view(parts: Tensor, base: Tensor) -> Tensor:
+        wrapper: Any = make(*geometry, parts.storage_offset() // step, *rest)
+        alias(wrapper, base)
+        wrapper.__dict__ = {**attributes, "_parts": parts}
+        return wrapper
+
+    return view if is_view else new

@@ -4,7 +4,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from complex_tensor._compat.dispatch import OpOverload
 
@@ -16,11 +15,6 @@ def is_autocast_op(op: OpOverload, device_type: str) -> bool:
     """Whether autocast acts on ``op`` on this kind of device."""
     key = getattr(torch._C.DispatchKey, f"Autocast{device_type.upper()}", None)
     return key is not None and torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key)
-
-
-def only_reverse_mode() -> bool:
-    """Whether neither forward-mode autograd nor a torch.func transform is at work."""
-    return forward_ad._current_level < 0 and not torch._C._are_functorch_transforms_active()
 
 
 def unfused_attention(

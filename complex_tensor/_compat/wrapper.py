@@ -57,24 +57,6 @@ def make_wrapper(
     return wrapper
 
 
-def wrapper_maker(like: Wrapper, native_memory: bool) -> Callable[[Tensor], Wrapper]:
-    """``make_wrapper`` with the geometry of ``like``, for real parts and no lazy bit."""
-    # Positional arguments are parsed faster. The others are defaults, and an empty storage.
-    geometry = (type(like), tuple(like.shape), like.stride(), like.storage_offset())
-    kind = (None, like.dtype, torch.strided, like.device, False, False, None, False, False)
-    arguments: Any = (*geometry, *kind, INTERCEPT_KEYS, 0)
-
-    def make(parts: Tensor) -> Wrapper:
-        wrapper: Any = _make_wrapper_subclass(*arguments)
-        if native_memory:
-            mark_as_alias(wrapper, parts)
-        else:
-            _refuse_data_access(wrapper)
-        return wrapper
-
-    return make
-
-
 def mark_as_alias(view: Tensor, base: Tensor) -> None:
     """Give ``view`` the storage of ``base``, which is how torch tells that tensors alias."""
     torch._functionalize_unsafe_set(view, base)  # type: ignore[attr-defined]

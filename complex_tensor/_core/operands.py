@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch import Tensor
 
+from complex_tensor._compat.autograd import in_transform
 from complex_tensor._compat.eager import holds
 from complex_tensor._compat.tracing import conjugated_literal
 from complex_tensor._core.tensor import (
@@ -18,8 +19,9 @@ from complex_tensor._core.tensor import (
     wrap,
 )
 from complex_tensor._kernels.pointwise import Operand, Result, evaluate
-from complex_tensor._parts.dtypes import PART_DTYPE, promote
-from complex_tensor._parts.layout import Split
+from complex_tensor._kernels.runtime import forbid_replay
+from complex_tensor._parts.dtypes import PART_DTYPE, promote_by_rank
+from complex_tensor._parts.layout import Blank, Split
 
 
 def is_complex(value: object) -> bool:
@@ -27,18 +29,46 @@ def is_complex(value: object) -> bool:
     return isinstance(value, Tensor) and value.is_complex()
 
 
-def result_dtype(operands: Iterable[Any]) -> torch.dtype:
-    """The part dtype of a complex result, by torch's rule.
+class Form(NamedTuple):
+    """What kind of tensor a result is."""
 
-    Tensors with dims decide if one of them is floating or complex, then those without. Numbers
-    only ever contribute the default dtype.
-    """
+    dtype: torch.dtype
+    """That of its parts."""
+    subclass: bool
+    planar: bool
+
+    def blank(self, shape: Sequence[int], order: Sequence[int] | None = None) -> Blank:
+        """A complex result of this form."""
+        return Blank(tuple(shape), self.dtype, self.planar, None if order is None else tuple(order))
+
+
+def form_of(operands: Sequence[Any], dtype: torch.dtype | None = None) -> Form:
+    """The form of a result of ``operands``, whose dtypes promote unless one is given."""
+    dtype = dtype or result_dtype(operands)
+    subclass = any(isinstance(_unwrapped(x), ComplexTensor) for x in operands)
+    if dtype == torch.bfloat16 and not subclass and any(map(_makes_complex, operands)):
+        dtype = torch.float32  # A native complex tensor cannot hold bfloat16 parts.
+    return Form(dtype, subclass, result_is_planar(operands))
+
+
+def _makes_complex(x: Any) -> bool:
+    return is_complex(x) or isinstance(x, complex)
+
+
+def _unwrapped(x: Any) -> Any:
+    """The wrappers of torch.func hide a tensor's class, layout and part dtype."""
+    return torch.func.debug_unwrap(x) if in_transform() and isinstance(x, Tensor) else x
+
+
+def visible_part_dtype(x: Tensor) -> torch.dtype:
+    """``part_dtype_of``, also through the wrappers of torch.func."""
+    return part_dtype_of(_unwrapped(x))
+
+
+def result_dtype(operands: Iterable[Any]) -> torch.dtype:
+    """The part dtype of a complex result. Numbers only ever contribute the default dtype."""
     tensors = [x for x in operands if isinstance(x, Tensor)]
-    return (
-        promote(part_dtype_of(x) for x in tensors if x.dim())
-        or promote(map(part_dtype_of, tensors))
-        or torch.get_default_dtype()
-    )
+    return promote_by_rank([(visible_part_dtype(x), x.dim() > 0) for x in tensors])
 
 
 def result_is_planar(operands: Iterable[Any]) -> bool:
@@ -46,11 +76,8 @@ def result_is_planar(operands: Iterable[Any]) -> bool:
 
     A native tensor without dims counts as a number, which is how torch's own code uses it.
     """
-    layouts = [
-        is_planar(x)
-        for x in operands
-        if isinstance(x, ComplexTensor) or (is_complex(x) and x.dim())
-    ]
+    given = [(x, _unwrapped(x)) for x in operands if is_complex(x)]
+    layouts = [is_planar(own) for x, own in given if x.dim() or isinstance(own, ComplexTensor)]
     return bool(layouts) and all(layouts)
 
 
@@ -90,8 +117,14 @@ def with_parts(z: Tensor, dtype: torch.dtype) -> ComplexTensor:
     return wrap_new(parts_of(z, dtype), False)
 
 
-def as_tensor(result: Result) -> Tensor:
-    return wrap(*result) if isinstance(result, Split) else result
+def as_tensor(result: Result, subclass: bool = True) -> Tensor:
+    if not isinstance(result, Split):
+        return result
+    if subclass:
+        return wrap(*result)
+    parts = copy_parts(result, False) if result.planar or result.conj else result.parts
+    # Autograd forbids writes to a view that a Function returns, and `detach` hides that it is one.
+    return torch.view_as_complex(parts.movedim(0, -1)).detach()
 
 
 def parts_of(x: Tensor, dtype: torch.dtype | None = None) -> Tensor:
@@ -165,6 +198,7 @@ def wrap_dims(dims: Sequence[int], ndim: int) -> list[int]:
 
 def storage_length(x: Tensor) -> int:
     """How many elements the memory behind ``x`` holds; for planar parts, the length of a plane."""
+    forbid_replay()
     if isinstance(x, ComplexTensor):
         return storage_length(x._parts) // 2
     return x.untyped_storage().nbytes() // x.element_size()

@@ -15,7 +15,7 @@ from complex_tensor._compat.training import PARAMETER_FLAG
 from complex_tensor._compat.wrapper import NO_TORCH_FUNCTION, is_fake
 from complex_tensor._parts.dtypes import widened
 
-OWN_ATTRIBUTES = frozenset({"_parts", "_planar", "_snapshot", PARAMETER_FLAG})
+OWN_ATTRIBUTES = frozenset({"_parts", "_planar", "_signature", "_snapshot", PARAMETER_FLAG})
 # These copy the bytes at `data_ptr()` into a file, while they keep the tensor alive.
 _SAFETENSORS_READERS = ("safetensors.torch._to_ndarray", "safetensors.torch._tobytes")
 _STORAGES = (torch.UntypedStorage, torch.TypedStorage)

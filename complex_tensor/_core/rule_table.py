@@ -22,7 +22,7 @@ class Rule:
 
 
 class _Implementations(dict[OpOverload, Implementation]):
-    """What dispatch calls: the rules, and remembered stand-ins for ops that have none."""
+    """A table that fills its gaps with stand-ins."""
 
     stand_in: Callable[[OpOverload], Implementation]
 
@@ -33,6 +33,16 @@ class _Implementations(dict[OpOverload, Implementation]):
 
 _rules: dict[OpOverload, Rule] = {}
 implementations = _Implementations()
+"""The rules, and what runs for ops that have none."""
+plans = _Implementations()
+"""What dispatch calls: the same, behind their records."""
+epoch = [0]
+
+
+def forget_plans() -> None:
+    """Call this after a change of a setting that rules read."""
+    epoch[0] += 1
+    plans.clear()
 
 
 def rule_table() -> MappingProxyType[OpOverload, Rule]:
@@ -54,3 +64,4 @@ def add_rule(rule: Rule) -> None:
         return
     _rules[rule.op] = rule
     implementations[rule.op] = rule.implementation
+    forget_plans()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any, cast
 
 import torch
@@ -25,11 +24,10 @@ from complex_tensor._compat.wrapper import (
     is_lazy_zero,
     make_wrapper,
     rewrapped_view,
-    wrapper_maker,
 )
 from complex_tensor._core.printing import format_tensor
 from complex_tensor._core.protocols import Protocols
-from complex_tensor._core.rule_table import implementations
+from complex_tensor._core.rule_table import plans
 from complex_tensor._formulas.pair import Pair
 from complex_tensor._kernels.pointwise import evaluate
 from complex_tensor._parts.dtypes import (
@@ -52,6 +50,8 @@ class ComplexTensor(Protocols):
 
     _parts: Tensor
     _planar: bool
+    _signature: object = None
+    """What replay knows the geometry by. Whoever changes ``_parts`` resets it."""
 
     __torch_function__ = NO_TORCH_FUNCTION
 
@@ -152,7 +152,7 @@ class ComplexTensor(Protocols):
         if not isinstance(value, ComplexTensor):
             value = ComplexTensor.from_interleaved(value.detach(), copy=False)
         set_wrapper_data(self, value)
-        self._parts, self._planar = value._parts, value._planar
+        self._parts, self._planar, self._signature = value._parts, value._planar, None
 
     @property
     def grad(self) -> Tensor | None:
@@ -191,7 +191,7 @@ class ComplexTensor(Protocols):
     ) -> Any:
         if len(types) > 1 and any(t is not cls and hasattr(t, "__tensor_flatten__") for t in types):
             return NotImplemented  # another wrapper, such as a DTensor, unwraps itself first
-        result = implementations[op](*args, **kwargs) if kwargs else implementations[op](*args)
+        result = plans[op](*args, **kwargs) if kwargs else plans[op](*args)
         if _HIDDEN_BFLOAT16 and type(result) is cls and result._parts.dtype is torch.bfloat16:
             _keep_gradients_wide(args)
         return _for_forward_mode(op, result) if in_forward_mode() else result
@@ -218,29 +218,11 @@ def wrap(parts: Tensor, planar: bool, conj: bool = False, *, strides: Any = None
     if not planar:
         offset //= 2
     dtype = parts.dtype
-    native = _lies_as_native(dtype, planar)
+    native = not planar and dtype in NATIVE_PART_DTYPES
     z = make_wrapper(ComplexTensor, parts, strides, offset, COMPLEX_DTYPE[dtype], conj, native)
     z._parts = parts
     z._planar = planar
     return z
-
-
-def wrap_like(z: ComplexTensor) -> Callable[[Tensor], ComplexTensor]:
-    """``wrap`` for parts that lie as those of ``z`` do, with their geometry looked up once."""
-    planar = z._planar
-    make = wrapper_maker(z, _lies_as_native(z._parts.dtype, planar))
-
-    def wrap_alike(parts: Tensor) -> ComplexTensor:
-        result = make(parts)
-        result._parts = parts
-        result._planar = planar
-        return result
-
-    return wrap_alike
-
-
-def _lies_as_native(dtype: torch.dtype, planar: bool) -> bool:
-    return not planar and dtype in NATIVE_PART_DTYPES
 
 
 def split(z: Tensor) -> Split:

@@ -11,8 +11,7 @@ import torch
 from torch import Tensor
 
 from complex_tensor._compat.autograd import is_batched_gradient
-from complex_tensor._compat.eager import holds
-from complex_tensor._compat.products import only_reverse_mode
+from complex_tensor._compat.eager import TRANSFORMS, holds, is_watched
 from complex_tensor._core.operands import copy_parts
 from complex_tensor._core.tensor import ComplexTensor, identity, join, wrap
 from complex_tensor._kernels.pointwise import evaluate
@@ -22,7 +21,7 @@ from complex_tensor._parts.layout import Split, dim_order
 
 def as_channels(z: Tensor, dim: int, dtype: torch.dtype) -> Tensor:
     """Any complex tensor as a real one of ``dtype``, with the negative ``dim`` doubled."""
-    if not isinstance(z, ComplexTensor) or z.is_neg() or not only_reverse_mode():
+    if not isinstance(z, ComplexTensor) or z.is_neg() or is_watched(TRANSFORMS):
         if holds(z.numel() == 0):  # The derivative of view_as_real refuses most empty gradients.
             return _merge(torch.stack((z.real, z.imag), -1).to(dtype), dim)
         return _merge(torch.view_as_real(z.resolve_conj()).to(dtype), dim)
@@ -38,7 +37,7 @@ def from_channels(
 
     ``is_saved`` says that autograd has saved ``x``, so that a write to the result must be noticed.
     """
-    if is_batched_gradient(x) or not only_reverse_mode():
+    if is_batched_gradient(x) or is_watched(TRANSFORMS):
         re, im = pairs_of(x.to(dtype), dim).unbind(-1)
         return join(re, im, planar)
     if x.requires_grad and torch.is_grad_enabled():

@@ -1,9 +1,11 @@
 """Write down the work that a call gives the device, as a straight-line Python function.
 
 The function's arguments and temporaries are *slots*: real tensors that own or stand for a storage.
-Views leave no trace, since any tensor that an op reads is a slot with other strides.
+Most views leave no trace, since any tensor that an op reads is a slot with other strides. A view
+with another dtype or conjugate bit is a slot too, which is made when it is first read.
 """
 
+import re
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -13,6 +15,7 @@ from torch import Tensor
 
 from complex_tensor._compat.dispatch import (
     OpOverload,
+    as_rule,
     has_own_dispatch,
     quickest_form,
     schema_of,
@@ -28,11 +31,19 @@ _ALLOCATIONS = (
     *(aten.empty, aten.empty_strided, aten.empty_permuted, aten.empty_like),
     *(aten.new_empty, aten.new_empty_strided),
 )
+_CASTS = (
+    aten.view_as_real.default,
+    aten.view_as_complex.default,
+    aten.view.dtype,
+    aten._conj.default,
+)
 _UNREPEATABLE = {
     torch.Tag.data_dependent_output,
     torch.Tag.dynamic_output_shape,
     torch.Tag.inplace_view,
 }
+_MOST_LINES = 512
+_SLOT = re.compile(r"\bt\d+\b")
 
 
 class Unrepeatable(Exception):
@@ -40,60 +51,62 @@ class Unrepeatable(Exception):
 
 
 class _Place(NamedTuple):
-    """Where a tensor's real numbers lie in its storage."""
+    """Where a tensor's elements lie in its storage."""
 
-    dtype: torch.dtype
+    kind: tuple[torch.dtype, bool]
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     offset: int
 
     @classmethod
-    def of(cls, tensor: Tensor) -> "_Place":
-        real = torch.view_as_real(tensor) if tensor.is_complex() else tensor
-        return cls(real.dtype, tuple(real.shape), real.stride(), int(real.storage_offset()))
+    def of(cls, x: Tensor) -> "_Place":
+        return cls((x.dtype, x.is_conj()), tuple(x.shape), x.stride(), int(x.storage_offset()))
 
 
 class Recording(Onlooker):
     """Sees every aten op on plain tensors. Kernels report themselves, through ``launch``."""
 
-    def __init__(self, inputs: Sequence[Tensor], allows_ops: bool) -> None:
+    def __init__(
+        self, arguments: Sequence[Tensor], inputs: Sequence[Tensor], allows_ops: bool
+    ) -> None:
+        """``inputs`` holds the memory of each of ``arguments``."""
         super().__init__()
         self.is_complete = True
-        self.written: set[int] = set()
-        """The slots that ops wrote to. What a kernel writes is not known."""
+        self._written: set[int] = set()
         self._allows_ops = allows_ops
-        self._inputs = len(inputs)
+        self._inputs = inputs
         # By id, each tensor seen and its slot. Inputs that share memory now may not do so later.
         self._known = {id(x): (weakref.ref(x), slot) for slot, x in enumerate(inputs)}
-        if len(self._known) < len(inputs):
-            self.give_up()
         self._slots = list(map(_Place.of, inputs))
+        # For a slot that views another: that one, and until it is read, the op and its operand.
+        self._parents: dict[int, int] = {}
+        self._pending: dict[int, tuple[OpOverload, _Place, Any]] = {}
         self._scope: dict[str, Any] = {"reinterpret": reinterpret}
         self._lines = [
-            f"t{i} = {self.constant(torch.view_as_real)}(t{i})"
-            for i, tensor in enumerate(inputs)
-            if tensor.is_complex()
+            f"t{i} = a{i}" if x is inputs[i] else f"t{i} = a{i}._parts"
+            for i, x in enumerate(arguments)
         ]
-        self._last_use: dict[int, int] = {}
 
     def __torch_dispatch__(
         self, op: OpOverload, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         if any(map(has_own_dispatch, types)):
             return NotImplemented  # The subclass runs next, and its ops on parts come back here.
-        result = op(*args, **(kwargs or {}))
-        self._note(self._note_op, op, args, kwargs or {}, result)
+        kwargs = kwargs or {}
+        operands = [x for x in tree_leaves((args, kwargs)) if isinstance(x, Tensor)]
+        call = _as_called(op, operands)
+        result = call(*args, **kwargs)
+        self._note(self._note_op, op, call, operands, args, kwargs, result)
         return result
 
     def launch(self, kernel: Callable[..., None], tensors: Sequence[Any], *numbers: Any) -> None:
         """Call ``kernel(tensors, *numbers)``, which uses only the tensors' addresses and dtypes."""
-        with self.looking_away():
-            kernel(tensors, *numbers)
-            self._note(self._note_launch, kernel, tensors, numbers)
+        self.look_away(lambda: kernel(tensors, *numbers))
+        self._note(self._note_launch, kernel, tensors, numbers)
 
     def keep(self, tensor: Tensor) -> None:
         """Let ops use ``tensor``, which is never changed or freed."""
-        self._add_slot(tensor, self.constant(tensor))
+        self._lines.append(f"t{self._add_slot(tensor)} = {self.constant(tensor)}")
 
     def give_up(self) -> None:
         self.is_complete = False
@@ -103,37 +116,63 @@ class Recording(Onlooker):
         self._scope[name] = value
         return name
 
-    def slot_of(self, tensor: Tensor) -> int:
+    def has_inputs(self, inputs: Sequence[Tensor]) -> bool:
+        """Whether the arguments still have the memory and geometry that they came with."""
+        triples = zip(inputs, self._inputs, self._slots, strict=False)
+        return all(x is first and _Place.of(x) == place for x, first, place in triples)
+
+    def written_inputs(self) -> set[int]:
+        """Those that ops wrote to. What a kernel writes is not known."""
+        return {slot for slot in self._written if slot < len(self._inputs)}
+
+    def viewed_input(self, tensor: Tensor) -> int | None:
+        slot = self._lineage(self._slot_of(tensor))[-1]
+        return slot if slot < len(self._inputs) else None
+
+    def is_cast(self, tensor: Tensor) -> bool:
+        return self._slot_of(tensor) in self._parents
+
+    def reference(self, tensor: Tensor, address_only: bool = False, anew: bool = False) -> str:
+        """An expression for a tensor in the same place; with ``anew``, not for a slot itself."""
+        return self._text(self._slot_of(tensor), _Place.of(tensor), address_only, anew)
+
+    def _text(
+        self, slot: int, place: _Place, address_only: bool = False, anew: bool = False
+    ) -> str:
+        if slot in self._pending:
+            op, source, rest = self._pending.pop(slot)
+            arguments = [self._text(self._parents[slot], source), *map(self.constant, rest)]
+            self._lines.append(
+                f"t{slot} = {self.constant(quickest_form(op))}({', '.join(arguments)})"
+            )
+        base = self._slots[slot]
+        if not anew and place.offset == base.offset and (address_only or place == base):
+            return f"t{slot}"
+        return f"reinterpret(t{slot}, {place.shape}, {place.strides}, {place.offset - base.offset})"
+
+    def _slot_of(self, tensor: Tensor) -> int:
         known, slot = self._known.get(id(tensor), (None, 0))
-        if known is None or known() is not tensor or not tensor.numel():
+        if known is None or known() is not tensor or not tensor.numel() or tensor.is_neg():
             raise Unrepeatable
-        self._last_use[slot] = len(self._lines)
         return slot
 
-    def reference(self, tensor: Tensor, address_only: bool = False) -> str:
-        """An expression for a tensor in the same place."""
-        if tensor.is_neg() or tensor.is_conj():
-            raise Unrepeatable
-        slot = self.slot_of(tensor)
-        base, place, text = self._slots[slot], _Place.of(tensor), f"t{slot}"
-        if place.dtype != base.dtype:
-            raise Unrepeatable
-        if place.offset != base.offset or not (address_only or place == base):
-            offset = place.offset - base.offset
-            text = f"reinterpret({text}, {place.shape}, {place.strides}, {offset})"
-        return f"{self.constant(torch.view_as_complex)}({text})" if tensor.is_complex() else text
+    def _lineage(self, slot: int) -> list[int]:
+        return [slot, *self._lineage(self._parents[slot])] if slot in self._parents else [slot]
 
     def function(self, result: str) -> Callable[..., Any]:
         """The function of the inputs that does the work again, and returns the expression."""
-        parameters = ", ".join(f"t{slot}" for slot in range(self._inputs))
-        lines = [f"def replay({parameters}):"]
-        for number, line in enumerate(self._lines):
-            finished = [slot for slot, last in self._last_use.items() if last == number]
-            lines += [line, *(f"del t{slot}" for slot in finished if slot >= self._inputs)]
-        exec("\n    ".join([*lines, f"return {result}"]), self._scope)
+        parameters = ", ".join(f"a{slot}" for slot in range(len(self._inputs)))
+        lines, live = [f"return {result}"], set(_SLOT.findall(result))
+        for line in reversed(self._lines):  # Temporaries are freed after their last use.
+            used = set(_SLOT.findall(line))
+            lines += [*(f"del {name}" for name in used - live), line]
+            live |= used
+        exec("\n    ".join([f"def replay({parameters}):", *reversed(lines)]), self._scope)
         return self._scope.pop("replay")
 
     def _note(self, write: Callable[..., None], *facts: Any) -> None:
+        if self.is_complete and len(self._lines) > _MOST_LINES:
+            self.give_up()
         if self.is_complete:
             try:
                 write(*facts)
@@ -145,39 +184,57 @@ class Recording(Onlooker):
         arguments = ", ".join([f"[{places}]", *map(self.constant, numbers)])
         self._lines.append(f"{self.constant(kernel)}({arguments})")
 
-    def _note_op(self, op: OpOverload, args: Any, kwargs: dict[str, Any], result: Any) -> None:
-        operands = [x for x in tree_leaves((args, kwargs)) if isinstance(x, Tensor)]
-        results, schema = tree_leaves(result), schema_of(op)
-        if not _UNREPEATABLE.isdisjoint(op.tags) or not all(map(has_memory, (*operands, *results))):
+    def _note_op(
+        self, op: OpOverload, call: Any, operands: Any, args: Any, kwargs: Any, result: Any
+    ) -> None:
+        results = [x for x in tree_leaves(result) if x is not None]
+        if _depends_on_more(op, args) or not all(map(has_memory, (*operands, *results))):
             raise Unrepeatable
         # Not by the schema: some ops, such as `reshape`, copy for some strides only.
         is_view = results and operands and all(shares_storage(x, operands[0]) for x in results)
-        if is_view and not schema.is_mutable:
-            slot = self.slot_of(operands[0])
-            self._known |= {id(view): (weakref.ref(view), slot) for view in results}
+        if is_view and not schema_of(op).is_mutable:
+            for view in results:
+                self._note_view(op, operands[0], args[1:], view)
             return
-        new = [x for x in results if not any(x is operand for operand in operands)]
-        if new and (new[0] is not result or result.is_complex()):
-            raise Unrepeatable
-        if op.overloadpacket in _ALLOCATIONS:
+        if op.overloadpacket in _ALLOCATIONS and not (result.is_conj() or kwargs.get("pin_memory")):
             geometry = f"{tuple(result.shape)}, {result.stride()}, {self.constant(result.dtype)}"
             line = f"{self.constant(allocator(result.device))}({geometry})"
         elif self._allows_ops:
             arguments = [*map(self._argument, args)]
             arguments += [f"{name}={self._argument(x)}" for name, x in kwargs.items()]
-            line = f"{self.constant(quickest_form(op))}({', '.join(arguments)})"
+            name = self.constant(quickest_form(op) if call is op else call)
+            line = f"{name}({', '.join(arguments)})"
         else:
             raise Unrepeatable
-        self.written.update(map(self.slot_of, written_tensors(op, args, kwargs)))
-        if new:
-            self._add_slot(result, line)
-        else:
+        written = written_tensors(op, args, kwargs)
+        self._written.update(self._lineage(self._slot_of(x))[-1] for x in written)
+        if written or not results:
+            if not all(any(x is each for each in written) for x in results):
+                raise Unrepeatable
             self._lines.append(line)
+        elif isinstance(result, Tensor):
+            self._lines.append(f"t{self._add_slot(result)} = {line}")
+        elif all(x is None or isinstance(x, Tensor) for x in result):
+            names = "".join("_, " if x is None else f"t{self._add_slot(x)}, " for x in result)
+            self._lines.append(f"{names}= {line}")
+        else:
+            raise Unrepeatable
 
-    def _add_slot(self, tensor: Tensor, expression: str) -> None:
+    def _note_view(self, op: OpOverload, base: Tensor, rest: Any, view: Tensor) -> None:
+        slots, kind = self._lineage(self._slot_of(base)), _Place.of(view).kind
+        alike = next((slot for slot in slots if self._slots[slot].kind == kind), None)
+        if alike is not None:
+            self._known[id(view)] = (weakref.ref(view), alike)
+        elif op in _CASTS:
+            slot = self._add_slot(view)
+            self._parents[slot], self._pending[slot] = slots[0], (op, _Place.of(base), rest)
+        else:
+            raise Unrepeatable
+
+    def _add_slot(self, tensor: Tensor) -> int:
         self._known[id(tensor)] = (weakref.ref(tensor), len(self._slots))
-        self._lines.append(f"t{len(self._slots)} = {expression}")
         self._slots.append(_Place.of(tensor))
+        return len(self._slots) - 1
 
     def _argument(self, value: Any) -> str:
         if isinstance(value, Tensor):
@@ -185,3 +242,20 @@ class Recording(Onlooker):
         if isinstance(value, list | tuple) and any(isinstance(x, Tensor) for x in value):
             return f"[{', '.join(map(self._argument, value))}]"
         return self.constant(value)
+
+
+def _as_called(op: OpOverload, operands: Sequence[Tensor]) -> Callable[..., Any]:
+    """A mode runs its ops with the conjugate bit ignored, on which native kernels may rely."""
+    if op.is_view or not any(x.is_complex() for x in operands):
+        return op
+    is_simple = torch.Tag.pointwise in op.tags and not any(x.is_conj() for x in operands)
+    return op if is_simple else as_rule(op)
+
+
+def _depends_on_more(op: OpOverload, args: Any) -> bool:
+    """Whether values, or a place in a storage, decide the geometry of the result."""
+    if op is aten.index.Tensor:
+        return any(x is not None and x.dtype in (torch.bool, torch.uint8) for x in args[1])
+    if op is aten.as_strided.default:
+        return len(args) > 3 and args[3] is not None
+    return "as_strided" in op.name() or not _UNREPEATABLE.isdisjoint(op.tags)

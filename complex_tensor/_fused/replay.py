@@ -1,11 +1,11 @@
-"""Repeat a call's device work without the Python that planned it.
+"""Repeat a call's work without the Python that planned it.
 
-On a GPU, checks, promotion and views take longer than most kernels. Their outcome depends only on
-a call's *signature*: the geometry of its tensors, and the values of its other arguments. So the
-second call with a signature is recorded, and later ones run the record.
+Checks, promotion and views take longer than most kernels. Their outcome depends only on a call's
+*signature*: the geometry of its tensors, and the values of its other arguments. So the second call
+with a signature is recorded, and later ones run the record.
 
-A function may be replayed only if it reads no global setting, and no tensor's values, in Python.
-Where it does, it must call ``forbid_replay``.
+A function that reads a global setting or a storage's size in Python, or has any effect but its ops
+and launches, must call ``forbid_replay``.
 """
 
 from collections.abc import Callable, Sequence
@@ -14,24 +14,34 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 from torch import Tensor
 from torch.nn import Parameter
+from torch.overrides import handle_torch_function
 
 from complex_tensor._compat.dispatch import never_compile
-from complex_tensor._compat.eager import dispatch_keys, has_memory, runs_unobserved
+from complex_tensor._compat.eager import (
+    function_mode_goes_first,
+    has_memory,
+    is_watched,
+    wrapper_maker,
+)
 from complex_tensor._compat.products import is_any_autocast_enabled
 from complex_tensor._compat.tracing import standing_for
 from complex_tensor._compat.wrapper import shares_storage
-from complex_tensor._core.tensor import ComplexTensor, wrap_like
+from complex_tensor._core.rule_table import epoch
+from complex_tensor._core.tensor import ComplexTensor
 from complex_tensor._fused.recording import Recording, Unrepeatable
-from complex_tensor._kernels import runtime
-from complex_tensor._kernels.cache import BoundedCache
+from complex_tensor._kernels.cache import BoundedCache, tensor_signature
 from complex_tensor._kernels.paths import note_path, record_paths
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-MAX_SIGNATURES = 256
+MAX_SIGNATURES = 1024
 """For each replayed function."""
 
-_PLAIN = {type(None), bool, int, str, torch.dtype, torch.Size}
+_PLAIN = {type(None), int, str, torch.Size, torch.dtype, torch.device, torch.layout}
+_PLAIN |= {torch.memory_format}
+# A ComplexTensor keeps a short stand-in for its signature, which is quick to hash and compare.
+_stand_ins: BoundedCache[object] = BoundedCache(2**14)
+_default_dtype, _in_inference_mode = torch.get_default_dtype, torch.is_inference_mode_enabled
 
 
 class _Record(NamedTuple):
@@ -42,79 +52,136 @@ class _Record(NamedTuple):
 
 
 class Replayer:
-    """The records of one function. With ``writes``, it may write to an argument that it returns."""
+    """The records of one function.
 
-    def __init__(self, writes: bool = False) -> None:
-        self.writes = writes
+    With ``writes``, it may write to an argument that it returns. ``below_autograd``, its tensors
+    may require grad and its results may be views, since autograd has seen the call already.
+    """
+
+    def __init__(self, writes: bool = False, below_autograd: bool = False) -> None:
+        self.writes, self.below_autograd = writes, below_autograd
         # True marks a signature that was seen once, and False one that cannot be replayed.
         self.records: BoundedCache[_Record | bool] = BoundedCache(MAX_SIGNATURES)
 
     @never_compile
-    def __call__(
+    def call(
         self, settings: Any, function: Callable[..., Any], /, *args: Any, **kwargs: Any
     ) -> Any:
         """``function(*args, **kwargs)``. The hashable ``settings`` say what else it depends on."""
-        key = [settings, is_any_autocast_enabled() and _autocast_dtypes(), *kwargs]
+        key = [settings, epoch[0], _default_dtype(), _in_inference_mode(), *kwargs]
         tensors: list[Any] = []
-        memories: list[Tensor] = []
+        tracks = not self.below_autograd and torch.is_grad_enabled()
         values = (*args, *kwargs.values()) if kwargs else args
-        if not (runs_unobserved() and _describe(values, key, tensors, memories)):
+        if is_watched() or not _describe(values, key, tensors, tracks):
             return function(*args, **kwargs)
+        if is_any_autocast_enabled():
+            key += [
+                torch.is_autocast_enabled(k) and torch.get_autocast_dtype(k) for k in _AUTOCASTS
+            ]
         signature = tuple(key)
         record: Any = self.records.get(signature)
-        if type(record) is _Record:
-            run, paths, target = record
-            if target is not None and not _may_write(tensors[target], target, memories):
+        if type(record) is not _Record:
+            if record is False or (self.writes and _share_memory(tensors)):
                 return function(*args, **kwargs)
-            result = run(*memories)
-            for path in paths:
-                note_path(path)
-            if target is None:
-                return result
-            torch.autograd.graph.increment_version(tensors[target])
-            return tensors[target]
-        if record is None:
-            self.records.remember(signature, _suits_kernels(memories))
-        if not record:
-            return function(*args, **kwargs)
+            if len({id(_memory(x)) for x in tensors}) < len(tensors):
+                # A record of `z * z` reads one operand twice, and so serves no other call.
+                ids = [*map(id, tensors), *(id(_memory(x)) for x in tensors)]
+                record = self.records.get(signature := (signature, *map(ids.index, ids)))
+            if type(record) is not _Record:
+                return self._learn(signature, record, tensors, lambda: function(*args, **kwargs))
+        run, paths, target = record
+        for path in paths:
+            note_path(path)
+        if target is None:
+            try:
+                return run(*tensors)
+            except (RuntimeError, IndexError):
+                pass  # Such as a bad index. The function words the error as native does.
+        elif not _share_memory(tensors):
+            result = run(*tensors)
+            if not self.below_autograd:
+                torch.autograd.graph.increment_version(result)
+            return result
+        return function(*args, **kwargs)
+
+    def _learn(self, signature: Any, seen: Any, tensors: list[Any], run: Callable[[], Any]) -> Any:
+        if not seen:
+            if seen is None:
+                usable = bool(tensors) and all(has_memory(_memory(x)) for x in tensors)
+                self.records.remember(signature, usable)
+            return run()
+        memories = list(map(_memory, tensors))
         # A replayed op would meet autocast, which the recorded one had left behind.
-        recording = Recording(memories, allows_ops=not is_any_autocast_enabled())
-        with record_paths() as noted, recording.looking():
-            result = function(*args, **kwargs)
+        recording = Recording(tensors, memories, allows_ops=not is_any_autocast_enabled())
+        with record_paths() as noted:
+            result = recording.watch(run)
         try:
-            record = self._finish(recording, result, tensors, memories, frozenset(noted))
+            target = self._target(recording, result, tensors, memories)
+            text = self._expression(recording, result, tensors)
+            self.records.remember(
+                signature, _Record(recording.function(text), frozenset(noted), target)
+            )
         except Unrepeatable:
-            record = False
-        self.records.remember(signature, record)
+            self.records.remember(signature, False)
         return result
 
-    def _finish(
-        self,
-        recording: Recording,
-        result: Any,
-        tensors: Sequence[Tensor],
-        memories: Sequence[Tensor],
-        paths: frozenset[str],
-    ) -> _Record:
+    def _target(self, recording: Recording, result: Any, tensors: Any, memories: Any) -> int | None:
         returned = (position for position, x in enumerate(tensors) if x is result)
         target = next(returned, None) if self.writes else None
         if (
             not recording.is_complete
-            or "torch" in paths  # Its plans keep buffers of their own.
-            or any(slot < len(tensors) and slot != target for slot in recording.written)
-            or not (target is None or _may_write(result, target, memories))
+            or not recording.written_inputs() <= {target}
+            or (self.writes and self.below_autograd and target is None)
+            or not recording.has_inputs(list(map(_memory, tensors)))
         ):
             raise Unrepeatable
-        text = _expression(recording, result, len(tensors)) if target is None else "None"
-        return _Record(recording.function(text), paths, target)
+        return target
+
+    def _expression(self, recording: Recording, result: Any, tensors: Sequence[Tensor]) -> str:
+        """Source text that rebuilds ``result``."""
+        if type(result) is tuple or type(result) is list:
+            items = "".join(f"{self._expression(recording, x, tensors)}, " for x in result)
+            return f"({items})" if type(result) is tuple else f"[{items}]"
+        if result is None or isinstance(result, Constant):
+            return recording.constant(result)
+        for position, x in enumerate(tensors):
+            if x is result:
+                return f"a{position}"
+        if not isinstance(result, Tensor) or type(memory := _memory(result)) is not Tensor:
+            raise Unrepeatable
+        base = recording.viewed_input(memory)
+        if base is not None and not (
+            self.below_autograd and result.is_inference() == _in_inference_mode()
+        ):
+            raise Unrepeatable
+        text = recording.reference(memory, anew=base is not None)
+        if memory is result:
+            # Autograd restricts writes to views, and `detach` hides that this is one.
+            return (
+                text if self.below_autograd or not recording.is_cast(memory) else f"{text}.detach()"
+            )
+        if base is not None and not shares_storage(result, tensors[base]):
+            raise Unrepeatable
+        attributes = {**vars(result), "_parts": None, "_signature": _stand_in(result)}
+        make = recording.constant(wrapper_maker(result, attributes, is_view=base is not None))
+        return f"{make}({text})" if base is None else f"{make}({text}, a{base})"
+
+
+class Constant:
+    """A result that holds no tensor, and follows from the signature alone."""
+
+
+_AUTOCASTS = ("cuda", "cpu")
 
 
 def replayed(function: Function, *, writes: bool = False) -> Function:
     """``function``, with a ``Replayer`` of its own."""
-    replayer = Replayer(writes).__call__
+    replay = Replayer(writes).call
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        return replayer(None, function, *args, **kwargs)
+        if function_mode_goes_first():
+            return handle_torch_function(call, (), *args, **kwargs)
+        return replay(None, function, *args, **kwargs)
 
     return standing_for(function, call)
 
@@ -123,79 +190,55 @@ def replayed_with_writes(function: Function) -> Function:
     return replayed(function, writes=True)
 
 
-def _describe(
-    values: Sequence[Any], key: list[Any], tensors: list[Tensor], memories: list[Tensor]
-) -> bool:
-    """Add the signature of ``values`` to ``key``, and their tensors to the lists, if possible."""
+def _describe(values: Sequence[Any], key: list[Any], tensors: list[Tensor], tracks: bool) -> bool:
+    """Add the signature of ``values`` to ``key``, and their tensors to the list, if possible."""
     for x in values:
         kind = type(x)
         if kind is ComplexTensor:
-            memory = x._parts
-            if type(memory) is not Tensor:
+            if (tracks and x.requires_grad) or (own := x._signature or _stand_in(x)) is None:
                 return False
-            key += (kind, x._planar, x.is_conj())
-        elif kind is Tensor or kind is Parameter:
-            memory = x
+            key.append(own)
+            tensors.append(x)
         elif kind in _PLAIN:
-            key += (kind, x)
-            continue
-        elif kind is float or kind is complex:
-            # Equal numbers may differ in the sign of a zero.
-            key += (kind, x if x and kind is float else repr(x))
-            continue
-        elif kind is tuple or kind is list:
-            key += (kind, len(x))
-            if not _describe(x, key, tensors, memories):
+            key.append(x)
+        elif kind is Tensor or kind is Parameter:
+            if (tracks and x.requires_grad) or (own := tensor_signature(x)) is None:
                 return False
-            continue
+            key.append(own)
+            tensors.append(x)
+        elif kind is list or kind is tuple:
+            key += (kind, len(x))
+            if not _describe(x, key, tensors, tracks):
+                return False
+        elif kind is float or kind is bool or kind is complex:
+            # Equal numbers may differ in type, and in the sign of a zero.
+            key += (kind, x if x and kind is not complex else repr(x))
         else:
             return False
-        if not (memory.is_cuda or runtime.interpret_on_cpu) or (
-            x.requires_grad and torch.is_grad_enabled()
-        ):
-            return False
-        try:
-            keys, place = dispatch_keys(memory).raw_repr(), memory.get_device()
-            alignment = memory.data_ptr() & 15
-            key += (keys, place, alignment, memory.dtype, memory.shape, memory.stride())
-        except RuntimeError:  # Sparse and batched tensors have no address.
-            return False
-        tensors.append(x)
-        memories.append(memory)
     return True
 
 
-def _autocast_dtypes() -> tuple[Any, ...]:
-    kinds = ("cuda", "cpu")
-    return tuple(torch.is_autocast_enabled(k) and torch.get_autocast_dtype(k) for k in kinds)
+def _stand_in(z: ComplexTensor) -> object:
+    own = tensor_signature(z._parts) if type(z._parts) is Tensor else None
+    if own is None:
+        return None
+    signature = (own, z._planar, z.stride(), z.is_conj(), z.is_inference())
+    if (found := _stand_ins.get(signature)) is None:
+        _stand_ins.remember(signature, found := object())
+    z._signature = found
+    return found
 
 
-def _suits_kernels(memories: Sequence[Tensor]) -> bool:
-    return bool(memories) and all(map(has_memory, memories)) and runtime.can_launch(*memories)
+def _memory(x: Tensor) -> Tensor:
+    return x._parts if type(x) is ComplexTensor else x
 
 
-def _may_write(tensor: Tensor, position: int, memories: Sequence[Tensor]) -> bool:
-    """Whether a write needs neither an error nor care for operands that overlap."""
-    if tensor.is_inference() and not torch.is_inference_mode_enabled():
-        return False
-    target = memories[position]
-    return sum([shares_storage(target, memory) for memory in memories]) == 1
-
-
-def _expression(recording: Recording, result: Any, inputs: int) -> str:
-    """Source text that rebuilds ``result``, whose tensors must all be new."""
-    if result is None:
-        return "None"
-    if type(result) is tuple or type(result) is list:
-        items = "".join(f"{_expression(recording, item, inputs)}, " for item in result)
-        return f"({items})" if type(result) is tuple else f"[{items}]"
-    memory = result._parts if type(result) is ComplexTensor else result
-    if type(memory) is not Tensor or recording.slot_of(memory) < inputs:
-        raise Unrepeatable
-    text = recording.reference(memory)
-    if memory is not result:
-        if result.is_conj():
-            raise Unrepeatable
-        return f"{recording.constant(wrap_like(result))}({text})"
-    # Autograd restricts writes to views, and `detach` hides that this is one.
-    return f"{text}.detach()" if result.is_complex() else text
+def _share_memory(tensors: Sequence[Tensor]) -> bool:
+    """If so, a write needs care that a record does not take."""
+    memories = [x._parts if type(x) is ComplexTensor else x for x in tensors]
+    while memories:
+        last = memories.pop()
+        for other in memories:
+            if shares_storage(last, other):
+                return True
+    return False

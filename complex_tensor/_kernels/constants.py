@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable
 import torch
 from torch import Tensor
 
-from complex_tensor._compat.eager import current_onlooker, runs_unobserved
+from complex_tensor._compat.eager import current_onlooker, is_watched
 from complex_tensor._kernels.runtime import can_launch
 
 # None is ever freed, since a CUDA graph may hold its address. Past the limits they are made anew.
@@ -16,7 +16,7 @@ _constants: dict[tuple[Hashable, torch.device], Tensor] = {}
 def constant(key: Hashable, make: Callable[[], Tensor], user: Tensor) -> Tensor:
     """``make()``, for a kernel that will also read the real tensor ``user``."""
     recording = current_onlooker()
-    if not ((recording is not None or runs_unobserved()) and can_launch(user)):
+    if (recording is None and is_watched()) or not can_launch(user):
         return make()
     kept = _constants.get((key, user.device))
     if kept is not None:

@@ -15,11 +15,12 @@ import torch
 from torch import Tensor
 
 from complex_tensor._compat.eager import (
+    MODES,
     current_cuda_device,
     current_cuda_stream,
     current_onlooker,
-    dispatch_mode_count,
     has_memory,
+    is_watched,
 )
 
 EXACT = {"enable_fp_fusion": False, "enable_reflect_ftz": False}
@@ -36,7 +37,7 @@ def runs_triton(device: torch.device) -> bool:
 
 def can_launch(*tensors: Tensor | None) -> bool:
     """Whether a kernel may use these tensors' memory now, with no tracer or mode left out."""
-    if torch.compiler.is_dynamo_compiling() or dispatch_mode_count():
+    if torch.compiler.is_dynamo_compiling() or is_watched(MODES):
         return False
     given = [tensor for tensor in tensors if tensor is not None]
     device = given[0].device

@@ -1,6 +1,6 @@
 """Complex dtypes, the dtypes of their parts, and type promotion."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import torch
 
@@ -36,3 +36,15 @@ def promote(dtypes: Iterable[torch.dtype]) -> torch.dtype | None:
         if dtype is not joined and dtype.is_floating_point:
             joined = dtype if joined is None else torch.promote_types(joined, dtype)
     return joined
+
+
+def promote_by_rank(operands: Sequence[tuple[torch.dtype, bool]]) -> torch.dtype:
+    """Torch's rule, given each tensor's part dtype and whether it has dims.
+
+    Tensors with dims decide if one of them is floating or complex, then those without.
+    """
+    return (
+        promote(dtype for dtype, has_dims in operands if has_dims)
+        or promote(dtype for dtype, _ in operands)
+        or torch.get_default_dtype()
+    )

@@ -5,7 +5,7 @@ native tensors do. The layouts differ only in the strides of ``parts``.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -21,6 +21,48 @@ class Split(NamedTuple):
     planar: bool
     conj: bool = False
     """Whether the value is the conjugate of what ``parts`` holds."""
+
+
+class Blank(NamedTuple):
+    """A dense result, short of its memory."""
+
+    shape: tuple[int, ...]
+    dtype: torch.dtype
+    planar: bool | None = None
+    """None for a real tensor."""
+    order: tuple[int, ...] | None = None
+    """The dims from the outermost in memory to the innermost, if that is not their own order."""
+
+    @classmethod
+    def like(cls, x: Split | Tensor, dtype: torch.dtype | None = None) -> "Blank":
+        if isinstance(x, Split):
+            return cls(tuple(x.parts.shape[1:]), dtype or x.parts.dtype, x.planar)
+        return cls(tuple(x.shape), dtype or x.dtype)
+
+    def empty(self, device: torch.device) -> Any:
+        strides = dense_strides(self.shape, self.order or range(len(self.shape)))
+        if self.planar is None:
+            return torch.empty_strided(self.shape, strides, dtype=self.dtype, device=device)
+        return self.holding(empty_parts(self.shape, strides, self.dtype, device, self.planar))
+
+    def holding(self, memory: Tensor) -> Split | Tensor:
+        return memory if self.planar is None else Split(memory, self.planar)
+
+    def describes(self, x: Split | Tensor) -> bool:
+        order = list(self.order or range(len(self.shape)))
+        if isinstance(x, Tensor):
+            return x.dtype == self.dtype and x.permute(order).is_contiguous()
+        order = [dim + 1 for dim in order]
+        parts = x.parts.permute([0, *order] if self.planar else [*order, 0])
+        return not x.conj and parts.dtype == self.dtype and parts.is_contiguous()
+
+
+def dense_strides(shape: Sequence[int], order: Sequence[int]) -> tuple[int, ...]:
+    strides, step = [0] * len(shape), 1
+    for dim in reversed(order):
+        strides[dim] = step
+        step = step * torch.sym_max(shape[dim], 1)
+    return tuple(strides)
 
 
 def dim_order(strides: Sequence[float]) -> list[int]:

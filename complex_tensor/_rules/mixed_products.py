@@ -13,25 +13,21 @@ from torch import Tensor
 from complex_tensor._compat.autograd import needs_autograd
 from complex_tensor._compat.dispatch import OpOverload, intercept
 from complex_tensor._core.operands import result_is_planar
-from complex_tensor._core.tensor import is_planar, join, part_dtype_of, repack
+from complex_tensor._core.tensor import is_planar, join, part_dtype_of
+from complex_tensor._fused.casts import autocast_dtype, product_form, with_dtype
 from complex_tensor._fused.channels import as_channels, from_channels
 from complex_tensor._fused.replay import Replayer
-from complex_tensor._rules.product_operands import autocast_dtype, product_dtype
+from complex_tensor._ops.matmul.op import Linear
 
 aten = torch.ops.aten
 Handler = Callable[..., Tensor]
 
-_replay = Replayer()
+_LINEAR, _replay = Linear(), Replayer().call
 
 
 def with_one_dtype(op: OpOverload, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
     """The operands of ``op``, with the part dtype that it computes in. Differentiable."""
-    dtype = autocast_dtype(op, tensors) or product_dtype(tensors)
-    return [x if part_dtype_of(x) == dtype else _cast(x, dtype) for x in tensors]
-
-
-def _cast(x: Tensor, dtype: torch.dtype) -> Tensor:
-    return repack(x, is_planar(x), dtype) if x.is_complex() else x.to(dtype)
+    return with_dtype(tensors, autocast_dtype(op, tensors) or product_form(tensors).dtype)
 
 
 def _needs_real_gradient(a: Tensor, b: Tensor) -> bool:
@@ -103,6 +99,11 @@ def _scaled_sum(addend: Tensor, product: Tensor, beta: complex = 1, alpha: compl
     if product.is_complex() or not isinstance(alpha, complex):
         return product * alpha + addend
     return join(product * alpha.real, product * alpha.imag, is_planar(addend)) + addend
+
+
+@intercept(aten.linear.default)
+def _linear(_: Handler, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return _LINEAR(x, weight, bias)
 
 
 # Autocast switches itself off inside the composite ops that it lists.

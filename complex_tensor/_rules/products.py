@@ -8,23 +8,25 @@ from torch import Tensor
 
 from complex_tensor._compat.dispatch import OpOverload, tree_leaves
 from complex_tensor._core.operands import (
+    Form,
     as_operand,
     as_tensor,
     is_complex,
     parts_of,
     result_dtype,
     result_is_planar,
+    with_parts,
 )
 from complex_tensor._core.rule_table import Implementation, implementations
 from complex_tensor._core.tensor import wrap
 from complex_tensor._formulas.arithmetic import add, mul
 from complex_tensor._formulas.pair import Pair, Value
-from complex_tensor._fused.replay import replayed
+from complex_tensor._fused.casts import product_form
 from complex_tensor._kernels.pointwise import evaluate
-from complex_tensor._ops.matmul.op import traceable_matmul
+from complex_tensor._ops.matmul.op import Product
 from complex_tensor._parts.dtypes import widened
 from complex_tensor._parts.layout import Split
-from complex_tensor._rules.product_operands import product_dtype, refuse_shapes
+from complex_tensor._rules.product_operands import refuse_shapes
 from complex_tensor._rules.register import Op, free_overloads, register
 from complex_tensor._rules.writes import resize, write
 
@@ -103,8 +105,8 @@ class _Product:
     def multiply(self, a: Tensor, b: Tensor) -> Tensor:
         if not self._fits(a, b):
             refuse_shapes(self.op, a, b)
-        planar = result_is_planar((a, b))
-        return wrap(self._parts(a, b, product_dtype((a, b)), planar), planar)
+        dtype, _, planar = product_form((a, b))
+        return wrap(self._parts(a, b, dtype, planar), planar)
 
     def multiply_add(
         self, addend: Tensor, a: Tensor, b: Tensor, *, beta: complex = 1, alpha: complex = 1
@@ -112,14 +114,14 @@ class _Product:
         """``beta * addend + alpha * (a @ b)``. With ``beta=0``, NaN in ``addend`` is ignored."""
         if not self._fits(a, b) or not _expands(addend, self._shape(a, b)):
             refuse_shapes(self.op, addend, a, b)
-        dtype, planar = product_dtype((addend, a, b)), result_is_planar((addend, a, b))
+        dtype, _, planar = product_form((addend, a, b))
         if not a.is_complex() and not b.is_complex():
             x, y = (self._matrix(x, side, widened(dtype)) for side, x in enumerate((a, b)))
             product: Factor = torch.matmul(x, y).view(self._shape(a, b))  # type: ignore[arg-type]
         elif alpha == 1 and beta == 0:
             return wrap(self._parts(a, b, dtype, planar), planar)
         elif alpha == 1 and beta == 1 and b.dim() > 1 and addend.shape == b.shape[-1:]:
-            return wrap(self._parts(a, b, dtype, planar, parts_of(addend, dtype)), planar)
+            return wrap(self._parts(a, b, dtype, planar, with_parts(addend, dtype)), planar)
         else:
             product = Split(self._parts(a, b, dtype, planar, wide=True), planar)
         return _scaled_sum(product, alpha, addend, beta, dtype, planar)
@@ -151,7 +153,8 @@ class _Product:
         wide: bool = False,
     ) -> Tensor:
         left, right = self._matrix(a, 0, dtype), self._matrix(b, 1, dtype)
-        parts = traceable_matmul(left, right, planar, bias, wide)
+        form = Form(widened(dtype) if wide else dtype, True, planar)
+        parts = Product().launch(form, left, right, as_operand(bias))[0].parts
         if b.dim() > 1:
             return parts
         return parts[..., 0] if a.dim() > 1 else parts[..., 0, 0]
@@ -219,7 +222,7 @@ for _product in (
     _Product(aten.dot.default, (1, 1), _VECTORS),
     _Product(aten.vdot.default, (1, 1), _VECTORS, conj=True),
 ):
-    register(_product.op, FAMILY, replayed(_product.multiply))
+    register(_product.op, FAMILY, _product.multiply)
 for _product in (
     _Product(aten.addmm.default, (2, 2)),
     _Product(aten.baddbmm.default, (3, 3)),
@@ -227,6 +230,6 @@ for _product in (
     # A sum over the batch is one deeper product.
     _Product(aten.addbmm.default, (3, 3), (_side_by_side, _end_to_end)),
 ):
-    register(_product.op, FAMILY, replayed(_product.multiply_add))
+    register(_product.op, FAMILY, _product.multiply_add)
 register(aten.addr.default, FAMILY, _addr)
 register(aten.addbmm_.default, FAMILY, _addbmm_)

@@ -77,7 +77,7 @@ def real_values(source: Tensor, dtype: torch.dtype | None) -> Tensor:
 def rebind(z: ComplexTensor, source: ComplexTensor) -> ComplexTensor:
     """Make ``z`` a tensor of the same memory and geometry as ``source``."""
     adopt_geometry(z, source)
-    z._parts, z._planar = source._parts, source._planar
+    z._parts, z._planar, z._signature = source._parts, source._planar, None
     return z
 
 

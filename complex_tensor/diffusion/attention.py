@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from complex_tensor._compat.tracing import in_graph
-from complex_tensor._rules.attention import attend
+from complex_tensor._ops.attention.op import attend
 
 
 @in_graph

@@ -7,70 +7,18 @@ import torch
 from torch import Tensor
 
 from complex_tensor._compat.autograd import needs_autograd
-from complex_tensor._compat.eager import dispatch_mode_count
+from complex_tensor._compat.eager import MODES, is_watched
 from complex_tensor._compat.tracing import in_graph
 from complex_tensor._core.tensor import ComplexTensor
-from complex_tensor._formulas.arithmetic import add, conj, mul
-from complex_tensor._formulas.pair import Value
 from complex_tensor._fused.replay import replayed
-from complex_tensor._ops.diffusion.fusion import Fusion, Rounding
-from complex_tensor._ops.diffusion.op import run, unchanged
+from complex_tensor._ops.diffusion import formulas
+from complex_tensor._ops.diffusion.op import run
 from complex_tensor.diffusion._checks import (
     broadcasts_to,
     check_broadcasts,
     check_rank,
     check_tensor,
     shape_error,
-)
-
-
-def _modulate(rounded: Rounding, x: Value, scale: Value, shift: Value, constant: Value) -> Value:
-    if rounded.on_cpu:
-        # Torch's CPU kernel rounds a number before it adds it, and its CUDA kernel does not.
-        constant = rounded(constant, 1)
-    return add(rounded(mul(x, rounded(add(constant, scale), 1)), 0, 1), shift)
-
-
-def _residual_gate_add(rounded: Rounding, residual: Value, update: Value, gate: Value) -> Value:
-    return add(residual, rounded(mul(update, gate), 1, 2))
-
-
-def _ada_values(rounded: Rounding, timestep: Value, table: Value) -> Value:
-    return add(rounded(table, 0), timestep)
-
-
-def _rope(_: Rounding, x: Value, freqs: Value) -> Value:
-    return mul(x, freqs)
-
-
-_MODULATE = Fusion(
-    _modulate,
-    data=3,
-    gradients={
-        "x": lambda grad, scale, constant: mul(grad, conj(add(constant, scale))),
-        "scale": lambda grad, x: mul(grad, conj(x)),
-        "shift": unchanged,
-    },
-)
-_RESIDUAL_GATE_ADD = Fusion(
-    _residual_gate_add,
-    data=3,
-    gradients={
-        "residual": unchanged,
-        "update": lambda grad, gate: mul(grad, conj(gate)),
-        "gate": lambda grad, update: mul(grad, conj(update)),
-    },
-)
-_ADA_VALUES = Fusion(
-    _ada_values, data=1, gradients={"timestep": unchanged, "table": unchanged}, contiguous=True
-)
-_ROPE_GRADIENTS = {
-    "x": lambda grad, freqs: mul(grad, conj(freqs)),
-    "freqs": lambda grad, x: mul(grad, conj(x)),
-}
-_ROPE = Fusion(_rope, data=2, gradients=_ROPE_GRADIENTS, keeps_dtype=True)
-_ROPE_PAIRS = Fusion(
-    _rope, data=2, gradients=_ROPE_GRADIENTS, keeps_dtype=True, pairs=True, name="rope_pairs"
 )
 
 
@@ -90,12 +38,12 @@ def modulate(x: Tensor, scale: Tensor, shift: Tensor, *, scale_constant: complex
     if not isinstance(scale_constant, (int, float, complex, torch.SymFloat, torch.SymInt)):
         raise TypeError(f"scale_constant must be a number, not {type(scale_constant).__name__}")
     if scale.ndim < 4 and shift.ndim < 4:
-        return run(_MODULATE, (x, _by_token(scale), _by_token(shift), scale_constant))[0]
+        return run(formulas.MODULATE, (x, _by_token(scale), _by_token(shift), scale_constant))
     counts = [value.shape[1] for value in (scale, shift) if value.ndim == 4]
     frames = counts[0] if counts[0] == counts[-1] else math.lcm(int(counts[0]), int(counts[1]))
     scale, shift = (_by_frame(value, frames, x.shape[1]) for value in (scale, shift))
     operands = (_by_frame(x, frames, x.shape[1]), scale, shift, scale_constant)
-    return run(_MODULATE, operands)[0].flatten(1, 2)
+    return run(formulas.MODULATE, operands).flatten(1, 2)
 
 
 @in_graph
@@ -112,7 +60,7 @@ def residual_gate_add(residual: Tensor, update: Tensor, gate: Tensor) -> Tensor:
     ):
         # As torch's CUDA kernel does with a tensor that has no say in the result's dtype.
         gate = gate.to(update.dtype)
-    return run(_RESIDUAL_GATE_ADD, (residual, update, gate))[0]
+    return run(formulas.RESIDUAL_GATE_ADD, (residual, update, gate))
 
 
 @in_graph
@@ -145,10 +93,10 @@ def ada_values(table: Tensor, timestep: Tensor) -> tuple[Tensor, ...]:
     if table.ndim != 2 or table.numel() != timestep.shape[2]:
         raise shape_error("table", table, "be (N, D)", "timestep (B, L, N·D)", timestep)
     slices = timestep.unflatten(2, table.shape).permute(2, 0, 1, 3)
-    if dispatch_mode_count():
+    if is_watched(MODES):
         # AOTAutograd refuses outputs that are views of one tensor, if any output is a subclass.
-        return tuple(run(_ADA_VALUES, pair)[0] for pair in zip(slices, table, strict=True))
-    values = run(_ADA_VALUES, (slices, table[:, None, None]))[0]
+        return tuple(run(formulas.ADA_VALUES, pair) for pair in zip(slices, table, strict=True))
+    values = run(formulas.ADA_VALUES, (slices, table[:, None, None]))
     # Autograd restricts writes to the views that `unbind` makes.
     return tuple(x if needs_autograd(x) else x.detach() for x in values.unbind())
 
@@ -166,12 +114,12 @@ def rope(x: Tensor, freqs: Tensor) -> Tensor:
         raise TypeError(f"freqs must be complex, such as exp(1j * angles), not {freqs.dtype}")
     if x.is_complex():
         check_broadcasts("freqs", freqs, "x", x)
-        return run(_ROPE, (x, freqs))[0]
+        return run(formulas.ROPE, (x, freqs))
     if x.ndim == 0 or x.shape[-1] % 2:
         raise ValueError(f"x has shape {tuple(x.shape)}, but a real x must be (..., 2D)")
     if not broadcasts_to(freqs.shape, (*x.shape[:-1], x.shape[-1] // 2)):
         raise shape_error("freqs", freqs, "broadcast to (..., D)", "a real x (..., 2D)", x)
-    return run(_ROPE_PAIRS, (x, freqs))[0]
+    return run(formulas.ROPE_PAIRS, (x, freqs))
 
 
 def mixed_matmul(a: Tensor, b: Tensor) -> Tensor:

@@ -8,56 +8,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from complex_tensor._compat.tracing import in_graph
-from complex_tensor._formulas import exponential, trigonometric
-from complex_tensor._formulas.arithmetic import conj, mul, sub
-from complex_tensor._formulas.pair import Pair, Value
 from complex_tensor._fused.replay import replayed
-from complex_tensor._ops.diffusion.fusion import Fusion, Rounding
+from complex_tensor._ops.diffusion import formulas
+from complex_tensor._ops.diffusion.fusion import Fusion
 from complex_tensor._ops.diffusion.op import constant_beside, run
 from complex_tensor.diffusion._checks import check_count, check_rank, check_tensor, shape_error
 from complex_tensor.diffusion.conditioning import mixed_matmul
-
-
-def _sinusoid(_: Rounding | None, angle: Value) -> tuple[Value, Value]:
-    if isinstance(angle, Pair):
-        return trigonometric.sin(angle), trigonometric.cos(angle)
-    return angle.sin(), angle.cos()
-
-
-def _sinusoid_gradient(grad: tuple[Value, Value], angle: Value) -> Value:
-    sin, cos = _sinusoid(None, angle)
-    return sub(mul(grad[0], conj(cos)), mul(grad[1], conj(sin)))
-
-
-def _frequency(_: Rounding, index: Tensor, decay: Tensor, span: Tensor) -> Tensor:
-    # The order of diffusers' ops: an angle of 1000 shows the last bit of its frequency.
-    return (decay * index / span).exp()
-
-
-def _angle(t: Value, frequency: Tensor, scale: Tensor) -> Value:
-    return mul(scale, mul(t, frequency))
-
-
-def _sin_cos(_: Rounding, t: Value, *frequency: Tensor) -> tuple[Value, Value]:
-    return _sinusoid(None, _angle(t, *frequency))
-
-
-def _cos_sin(_: Rounding, t: Value, *frequency: Tensor) -> tuple[Value, Value]:
-    return _sinusoid(None, _angle(t, *frequency))[::-1]
-
-
-def _phasor(_: Rounding, t: Value, *frequency: Tensor) -> Pair:
-    angle = _angle(t, *frequency)
-    if isinstance(angle, Pair):
-        return exponential.exp(Pair(-angle.im, angle.re))
-    return Pair(angle.cos(), angle.sin())
-
-
-_SINUSOID = Fusion(_sinusoid, 1, {"angle": _sinusoid_gradient}, results=2, joined=True)
-_FREQUENCY = Fusion(_frequency, data=1)
-_SIN_COS = Fusion(_sin_cos, data=1, results=2, joined=True)
-_COS_SIN = Fusion(_cos_sin, data=1, results=2, joined=True)
-_PHASOR = Fusion(_phasor, data=1, makes_complex=True)
 
 
 @in_graph
@@ -72,7 +28,7 @@ def sinusoid(t: Tensor, freqs: Tensor) -> Tensor:
         raise shape_error("freqs", freqs, "be (K, H)", "t (..., K)", t)
     if not (t.is_floating_point() or t.is_complex()):
         t = t.to(freqs.real.dtype)
-    return run(_SINUSOID, (mixed_matmul(t, freqs),))[0]
+    return run(formulas.SINUSOID, (mixed_matmul(t, freqs),))
 
 
 @in_graph
@@ -90,7 +46,7 @@ def timestep_embedding(
 
     An odd ``dim`` ends in a column of zeros. The result is float32, or float64 if ``t`` is.
     """
-    fusion = _COS_SIN if flip_sin_to_cos else _SIN_COS
+    fusion = formulas.COS_SIN if flip_sin_to_cos else formulas.SIN_COS
     embedding = _of_angles(fusion, t, dim, downscale_freq_shift, scale, max_period)
     return F.pad(embedding, (0, 1)) if dim % 2 else embedding
 
@@ -109,7 +65,7 @@ def timestep_phasor(
 
     θ = scale · t · max_period ^ (−k / (H − downscale_freq_shift)), for k from 0 to H − 1.
     """
-    return _of_angles(_PHASOR, t, dim, downscale_freq_shift, scale, max_period)
+    return _of_angles(formulas.PHASOR, t, dim, downscale_freq_shift, scale, max_period)
 
 
 def _of_angles(
@@ -128,8 +84,8 @@ def _of_angles(
 
     def make() -> Tensor:
         index = torch.arange(half, dtype=dtype, device=t.device)
-        return run(_FREQUENCY, (index, decay, span))[0]
+        return run(formulas.FREQUENCY, (index, decay, span))
 
     key = ("frequencies", half, decay, span, dtype)
     frequencies = make() if isinstance(span, Tensor) else constant_beside(t, key, make)
-    return run(fusion, (t.unsqueeze(1), frequencies, scale), dtype)[0]
+    return run(fusion, (t.unsqueeze(1), frequencies, scale), dtype)

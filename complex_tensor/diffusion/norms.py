@@ -12,17 +12,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from complex_tensor._compat.autograd import needs_autograd
 from complex_tensor._compat.dispatch import OpOverload, intercept
 from complex_tensor._compat.tracing import in_graph
 from complex_tensor._compat.transforms import intercept_in_transforms
+from complex_tensor._core.operands import form_of
 from complex_tensor._core.tensor import part_dtype_of
 from complex_tensor._fused.replay import replayed
-from complex_tensor._ops.norms import rows
-from complex_tensor._ops.norms.op import GroupNorm, RowNorm, as_result, memory_of, run
-from complex_tensor._ops.norms.plain import form_of, gated_sum, per_token
+from complex_tensor._ops.norms.op import GroupNorm, RowNorm, SelectedNorm
 from complex_tensor._parts.dtypes import widened
-from complex_tensor._parts.layout import Split
 from complex_tensor.diffusion._checks import check_tensor, shape_error
 from complex_tensor.diffusion.conditioning import check_modulation
 
@@ -45,8 +42,7 @@ def layer_norm(
     The result has the (part) dtype of ``x``.
     """
     dims = _check_rows(x, normalized_shape, weight, bias, eps)
-    norm = RowNorm(dims, True, float(eps), whiten and x.is_complex(), form_of((x,), (weight, bias)))
-    return run(norm, (x, weight, bias, None, None))
+    return RowNorm(dims, True, float(eps), whiten and x.is_complex())(x, weight, bias, None, None)
 
 
 @in_graph
@@ -61,8 +57,7 @@ def rms_norm(
 ) -> Tensor:
     """``x / sqrt(mean(|x|²) + eps) * weight``, over the last dims, in the dtype of ``x``."""
     dims = _check_rows(x, normalized_shape, weight, None, eps)
-    norm = RowNorm(dims, False, float(eps), whiten and x.is_complex(), form_of((x,), (weight,)))
-    return run(norm, (x, weight, None, None, None))
+    return RowNorm(dims, False, float(eps), whiten and x.is_complex())(x, weight, None, None, None)
 
 
 @in_graph
@@ -86,10 +81,7 @@ def group_norm(
             f"which has shape {tuple(x.shape)}"
         )
     _check_affine(x, weight, bias, x.shape[1:2])
-    norm = GroupNorm(
-        num_groups, float(eps), whiten and x.is_complex(), form_of((x,), (weight, bias))
-    )
-    return run(norm, (x, weight, bias))
+    return GroupNorm(num_groups, float(eps), whiten and x.is_complex())(x, weight, bias)
 
 
 @in_graph
@@ -112,10 +104,7 @@ def layer_norm_modulate(
     _check_tokens(x, weight, bias, eps)
     check_modulation("scale", scale, x)
     check_modulation("shift", shift, x)
-    norm = RowNorm(
-        1, True, float(eps), whiten and x.is_complex(), form_of((x, scale, shift), (weight, bias))
-    )
-    return run(norm, (x, weight, bias, scale, shift))
+    return RowNorm(1, True, float(eps), whiten and x.is_complex())(x, weight, bias, scale, shift)
 
 
 @in_graph
@@ -146,28 +135,10 @@ def layer_norm_modulate_select(
     if residual is not None and residual_gate is not None:
         _check_shape("residual", residual, x.shape, x)
         check_modulation("residual_gate", residual_gate, x)
-    summed = (x, residual, residual_gate)
-    operands = (x, index, *mods0, *mods1, weight, bias, residual, residual_gate)
-    data = None if whiten else memory_of(operands)
-    if (
-        data is not None
-        and not needs_autograd(*[operand for operand in operands if operand is not None])
-        and rows.fits(index.numel(), x.shape[2], Split in map(type, data))
-    ):
-        forms = (
-            form_of((*summed, *mods0[:2], *mods1[:2]), (weight, bias)),
-            form_of(summed),
-            form_of((mods0[2], mods1[2])),
-        )
-        dtypes = tuple(form.dtype for form in forms)
-        results = rows.select(data[0], data[1], data[2:8], data[8:], float(eps), dtypes)
-        pairs = zip(results, forms, strict=True)
-        return tuple(as_result(got, form.subclass) for got, form in pairs if got is not None)
-    scale, shift, gate = (per_token(index, mods0[i], mods1[i]) for i in range(3))
-    if residual is not None and residual_gate is not None:
-        x = gated_sum(residual, residual_gate, x, form_of(summed))
-    out = layer_norm_modulate(x, scale, shift, weight, bias, eps=eps, whiten=whiten)
-    return (out, gate) if residual is None else (out, x, gate)
+    forms = (form_of((x, residual, residual_gate)), form_of((mods0[2], mods1[2])))
+    norm = SelectedNorm(float(eps), whiten, forms)
+    results = norm(x, index, *mods0, *mods1, weight, bias, residual, residual_gate)
+    return tuple(result for result in results if result is not None)
 
 
 def _stands_for(op: OpOverload) -> Callable[[Callable[..., Tensor]], None]:

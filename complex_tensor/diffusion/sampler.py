@@ -1,18 +1,15 @@
 """The steps of a sampler. A coefficient is a number or a tensor that broadcasts."""
 
-import functools
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from complex_tensor._compat.tracing import in_graph
-from complex_tensor._formulas.arithmetic import add, conj, mul, sub
-from complex_tensor._formulas.pair import Value
+from complex_tensor._core.operands import visible_part_dtype
 from complex_tensor._fused.replay import replayed, replayed_with_writes
-from complex_tensor._ops.diffusion.fusion import Fusion, Rounding
-from complex_tensor._ops.diffusion.op import run, run_into, unchanged, visible_part_dtype
+from complex_tensor._ops.diffusion import formulas
+from complex_tensor._ops.diffusion.op import run, run_into
 from complex_tensor.diffusion._checks import (
     as_coefficient,
     check_out,
@@ -21,70 +18,8 @@ from complex_tensor.diffusion._checks import (
     check_tensor,
     shape_error,
 )
-from complex_tensor.diffusion.tails import COPY
 
 Coefficient = complex | Tensor
-
-
-def _euler_step(_: Rounding, latent: Value, velocity: Value, dt: Value) -> Value:
-    return add(latent, mul(velocity, dt))
-
-
-def _cfg_combine(_: Rounding, residual: Value, cond: Value, uncond: Value, beta: Value) -> Value:
-    return add(add(residual, uncond), mul(beta, sub(cond, uncond)))
-
-
-def _unipc(corrector: int, predictor: int) -> Fusion:
-    """Its operands: sample, velocity, the history that these orders use, sigma, ``c`` and ``p``."""
-    history = len(_unipc_history(corrector, predictor))
-
-    def formula(rounded: Rounding, sample: Value, velocity: Value, *rest: Value) -> Any:
-        previous, sigma, c, p = rest[:history], rest[history], rest[-8:-3], rest[-3:]
-        m = sub(sample, rounded(mul(velocity, sigma), 1))
-        last = [mul(c[0], sample), mul(c[4], m)]
-        if corrector >= 1:
-            last.append(add(mul(c[1], previous[1]), mul(c[2], previous[0])))
-        if corrector == 2:
-            last.append(mul(c[3], previous[2]))
-        corrected = functools.reduce(add, last)
-        following = add(mul(p[0], corrected), mul(p[1], m))
-        if predictor == 2:
-            following = add(following, mul(p[2], previous[0]))
-        return following, m, corrected
-
-    return Fusion(formula, 2 + history, results=3, name=f"unipc_{corrector}_{predictor}")
-
-
-def _unipc_history(corrector: int, predictor: int) -> tuple[str, ...]:
-    return ("prev_m1", "prev_last", "prev_m2")[: corrector + 1 if corrector else predictor - 1]
-
-
-def _decode_postprocess(_: Rounding, decoded: Tensor) -> Tensor:
-    return ((decoded + 1) * 0.5).clamp(0, 1)
-
-
-_EULER_STEP = Fusion(
-    _euler_step,
-    data=2,
-    gradients={
-        "latent": unchanged,
-        "velocity": lambda grad, dt: mul(grad, conj(dt)),
-        "dt": lambda grad, velocity: mul(grad, conj(velocity)),
-    },
-)
-_CFG_COMBINE = Fusion(
-    _cfg_combine,
-    data=3,
-    gradients={
-        "residual": unchanged,
-        "cond": lambda grad, beta: mul(grad, conj(beta)),
-        "uncond": lambda grad, beta: sub(grad, mul(grad, conj(beta))),
-        "beta": lambda grad, cond, uncond: mul(grad, conj(sub(cond, uncond))),
-    },
-    keeps_dtype=True,
-)
-_UNIPC = [[_unipc(corrector, predictor) for predictor in (1, 2)] for corrector in (0, 1, 2)]
-_DECODE_POSTPROCESS = Fusion(_decode_postprocess, data=1, contiguous=True)
 
 
 @in_graph
@@ -97,7 +32,7 @@ def euler_step(
     check_same_shape("velocity", velocity, "latent", latent)
     dt = as_coefficient("dt", dt, "latent", latent)
     check_out(out, latent.shape, latent)
-    return run_into(out, _EULER_STEP, (latent, velocity, dt))
+    return run_into(out, formulas.EULER_STEP, (latent, velocity, dt))
 
 
 @in_graph
@@ -108,7 +43,9 @@ def cfg_combine_(residual: Tensor, v_cond: Tensor, v_uncond: Tensor, beta: Coeff
     check_same_shape("v_cond", v_cond, "residual", residual)
     check_same_shape("v_uncond", v_uncond, "residual", residual)
     beta = as_coefficient("beta", beta, "residual", residual)
-    return run_into(residual, _CFG_COMBINE, (residual, v_cond, v_uncond, beta), name="residual")
+    return run_into(
+        residual, formulas.CFG_COMBINE, (residual, v_cond, v_uncond, beta), name="residual"
+    )
 
 
 @in_graph
@@ -139,7 +76,7 @@ def unipc_step(
     if predictor_order not in (1, 2):
         raise ValueError(f"predictor_order must be 1 or 2, not {predictor_order}")
     history = (prev_m1, prev_last, prev_m2)
-    names = _unipc_history(corrector_order, predictor_order)
+    names = formulas.unipc_history(corrector_order, predictor_order)
     for name, value in zip(names, history, strict=False):
         check_same_shape(name, value, "sample", sample)
     sigma = as_coefficient("sigma", sigma, "sample", sample)
@@ -150,7 +87,7 @@ def unipc_step(
         for coefficient in values.unbind() if isinstance(values, Tensor) else values:
             coefficients.append(as_coefficient(name, coefficient, "sample", sample))
     operands = (sample, velocity, *history[: len(names)], sigma, *coefficients)
-    following, m, last = run(_UNIPC[corrector_order][predictor_order - 1], operands)
+    following, m, last = run(formulas.UNIPC[corrector_order][predictor_order - 1], operands)
     return following, m, last
 
 
@@ -170,7 +107,7 @@ def teacher_force_first_frame_(video: Tensor, cond: Tensor) -> Tensor:
     if cond.is_complex() and not video.is_complex():
         raise TypeError(f"cond is complex, but video is {video.dtype}")
     if cond.is_complex() == video.is_complex():
-        run_into(frame, COPY, (source,), visible_part_dtype(video))
+        run_into(frame, formulas.COPY, (source,), visible_part_dtype(video))
     else:
         frame.copy_(source)
     return video
@@ -185,7 +122,7 @@ def decode_postprocess(decoded: Tensor, *, out: Tensor | None = None) -> Tensor:
         raise TypeError("decoded must be real; pass decoded.abs() or decoded.real")
     frames = decoded[:, :, 1:]
     check_out(out, frames.shape, decoded)
-    return run_into(out, _DECODE_POSTPROCESS, (frames,), torch.float32)
+    return run_into(out, formulas.DECODE_POSTPROCESS, (frames,), torch.float32)
 
 
 def _check_video(name: str, video: Tensor) -> None:

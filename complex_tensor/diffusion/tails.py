@@ -8,15 +8,12 @@ from torch import Tensor
 from complex_tensor._compat.autograd import needs_autograd
 from complex_tensor._compat.tracing import in_graph
 from complex_tensor._core.tensor import ComplexTensor, part_dtype_of, split
-from complex_tensor._formulas.arithmetic import add
-from complex_tensor._formulas.pair import Pair, Value
 from complex_tensor._fused.replay import replayed_with_writes
 from complex_tensor._kernels.runtime import can_launch
-from complex_tensor._ops.diffusion.fusion import Fusion, Rounding
+from complex_tensor._ops.diffusion import formulas
 from complex_tensor._ops.diffusion.op import (
     constant_beside,
     run_into,
-    unchanged,
 )
 from complex_tensor._ops.pad.op import copy_behind_zeros
 from complex_tensor._parts.dtypes import COMPLEX_DTYPE, PART_DTYPE
@@ -26,36 +23,6 @@ from complex_tensor.diffusion._checks import (
     check_out,
     check_rank,
     check_tensor,
-)
-
-
-def _copy(_: Rounding, x: Value) -> Value:
-    return x
-
-
-def _before_tail(value: Value, offset: Tensor) -> Value:
-    """``value`` where a column's offset from the tail is negative, and zero elsewhere."""
-    if isinstance(value, Pair):
-        return Pair(*(torch.where(offset < 0, part, 0.0) for part in value))
-    return torch.where(offset < 0, value, 0.0)
-
-
-def _add_bias_zero_tail(_: Rounding, x: Value, bias: Value, offset: Tensor) -> Value:
-    return _before_tail(add(x, bias), offset)
-
-
-def _add_bias_pair(rounded: Rounding, x: Value, bias_a: Value, bias_b: Value) -> Value:
-    return add(rounded(add(x, bias_a), 0, 1), bias_b)
-
-
-COPY = Fusion(_copy, data=1, gradients={"x": unchanged})
-_ADD_BIAS_ZERO_TAIL = Fusion(
-    _add_bias_zero_tail,
-    data=2,
-    gradients=dict.fromkeys(("x", "bias"), lambda grad, offset: _before_tail(grad, offset)),
-)
-_ADD_BIAS_PAIR = Fusion(
-    _add_bias_pair, data=3, gradients=dict.fromkeys(("x", "bias_a", "bias_b"), unchanged)
 )
 
 
@@ -76,7 +43,7 @@ def pack_tail(tail: Tensor, flat_dim: int, *, out: Tensor | None = None) -> Tens
             return packed
     if out is None:
         return torch.constant_pad_nd(tail.reshape(-1), (start, 0))
-    run_into(out[start:].view(tail.shape), COPY, (tail,))
+    run_into(out[start:].view(tail.shape), formulas.COPY, (tail,))
     out[:start].zero_()
     return out
 
@@ -96,7 +63,7 @@ def extract_tail(
     if dtype is not None and dtype not in COMPLEX_DTYPE:
         raise TypeError(f"dtype must be a floating-point dtype, not {dtype}")
     check_out(out, (tail_numel,), flat)
-    return run_into(out, COPY, (flat[flat.shape[0] - tail_numel :],), dtype)
+    return run_into(out, formulas.COPY, (flat[flat.shape[0] - tail_numel :],), dtype)
 
 
 @in_graph
@@ -114,7 +81,7 @@ def add_bias_zero_tail(
     bounds = (-valid_cols, x.shape[-1] - valid_cols)
     make = functools.partial(torch.arange, *bounds, dtype=torch.int32, device=x.device)
     offset = constant_beside(x, ("offsets", *bounds), make)
-    return run_into(out, _ADD_BIAS_ZERO_TAIL, (x, bias, offset))
+    return run_into(out, formulas.ADD_BIAS_ZERO_TAIL, (x, bias, offset))
 
 
 @in_graph
@@ -127,7 +94,7 @@ def add_bias_pair(
     check_broadcasts("bias_a", bias_a, "x", x)
     check_broadcasts("bias_b", bias_b, "x", x)
     check_out(out, x.shape, x)
-    return run_into(out, _ADD_BIAS_PAIR, (x, bias_a, bias_b))
+    return run_into(out, formulas.ADD_BIAS_PAIR, (x, bias_a, bias_b))
 
 
 def _as_rows(x: Tensor) -> Tensor | None:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from complex_tensor import diffusion
 from complex_tensor._compat.autograd import in_transform
-from complex_tensor._compat.eager import dispatch_mode_count
+from complex_tensor._compat.eager import MODES, is_watched
 from complex_tensor._core.tensor import ComplexTensor, join, part_dtype_of
 from complex_tensor._parts.dtypes import widened
 from complex_tensor.nn.linear import Linear
@@ -195,7 +195,7 @@ def _phasors(
 
 def _may_cache(x: Tensor) -> bool:
     """A tracer's tensors must not outlive it, and a CUDA graph must own what it reads."""
-    if torch.compiler.is_compiling() or dispatch_mode_count() or in_transform():
+    if torch.compiler.is_compiling() or is_watched(MODES) or in_transform():
         return False
     return not (x.is_cuda and torch.cuda.is_current_stream_capturing())
 

@@ -6,14 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from complex_tensor._core.operands import form_of, result_dtype
 from complex_tensor._formulas.pair import Pair
+from complex_tensor._fused.values import from_value, to_value
 from complex_tensor._ops.norms.plain import (
     Covariance,
     centred,
     covariance,
-    form_of,
-    from_value,
-    to_value,
     whitened,
 )
 from complex_tensor.nn.module import complex_zeros, part_dtype
@@ -83,7 +82,7 @@ class _BatchNorm(nn.Module):
 
     def forward(self, input: Tensor) -> Tensor:
         self._check(input)
-        form = form_of((input,), (self.bias,))
+        form = form_of((input, self.bias), result_dtype((input,)))
         per_channel = (self.num_features, *[1] * (input.dim() - 2))
 
         def parts(x: Tensor) -> Any:
@@ -138,7 +137,7 @@ class _BatchNorm(nn.Module):
         unbiased = torch.stack((rr, ri, ri, ii), 1).view(-1, 2, 2) * (count / (count - 1))
         self.running_var.copy_(self.running_var * (1 - share) + unbiased * share)
         mean = Pair(z.re.detach().mean(dims) * share, z.im.detach().mean(dims) * share)
-        update = from_value(mean, form_of((z.re,), (self.running_mean,)))
+        update = from_value(mean, form_of((z.re, self.running_mean), z.re.dtype))
         self.running_mean.copy_(self.running_mean * (1 - share) + update)
 
 

@@ -1,4 +1,4 @@
-"""Arithmetic between two ComplexTensors takes a short cut past its rule, which must not show."""
+"""Repeated arithmetic runs from a record, and not from its rule. That must not show."""
 
 import operator
 

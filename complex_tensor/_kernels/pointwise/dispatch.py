@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import Parameter
 
-from complex_tensor._compat.eager import dispatch_keys, dispatch_mode_count, has_memory
-from complex_tensor._kernels.cache import BoundedCache
+from complex_tensor._compat.eager import MODES, has_memory, is_watched
+from complex_tensor._kernels.cache import BoundedCache, tensor_signature
 from complex_tensor._kernels.pointwise.operands import (
     Formula,
     Operand,
@@ -46,7 +46,7 @@ def evaluate(
     op's result. With ``out``, they are rounded to its dtypes and written there; an ``out`` may be
     an operand, but may not overlap one in part.
     """
-    key = None if dispatch_mode_count() else signature(operands, out)
+    key = None if is_watched(MODES) else signature(operands, out)
     if key is None:
         request = Request(formula, dtype, planar, result_dtypes)
         return FunctionalPlan(request, result_geometry(operands, out))(operands, out)
@@ -68,8 +68,8 @@ def signature(operands: Sequence[Operand], out: Sequence[Result] | None) -> tupl
             key += x[1:]
             x = x[0]
             kind = type(x)
-        if kind is Tensor or kind is Parameter:
-            key += (x.shape, x.stride(), x.dtype, x.device, dispatch_keys(x).raw_repr())
+        if (kind is Tensor or kind is Parameter) and (own := tensor_signature(x)):
+            key.append(own)
         elif isinstance(x, (float, complex, int)):
             key.append(kind)
         else:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from complex_tensor._compat.eager import holds
-from complex_tensor._parts.layout import Split
+from complex_tensor._parts.layout import Split, dense_strides
 
 Operand = Split | Tensor | complex | float
 Result = Split | Tensor
@@ -44,21 +44,6 @@ class Geometry(NamedTuple):
 def memory(value: Result) -> Tensor:
     """The real tensor that holds ``value``."""
     return value.parts if isinstance(value, Split) else value
-
-
-def letter_of(x: Split | Tensor) -> str:
-    """What an op on real tensors must know of ``x`` besides its memory.
-
-    "r" is real, "p" planar and "i" interleaved, and upper case stands for the conjugate.
-    """
-    if not isinstance(x, Split):
-        return "r"
-    letter = "p" if x.planar else "i"
-    return letter.upper() if x.conj else letter
-
-
-def from_letter(letter: str, tensor: Tensor) -> Split | Tensor:
-    return tensor if letter == "r" else Split(tensor, letter in "pP", letter.isupper())
 
 
 def shape_of(value: Result) -> tuple[int, ...]:
@@ -184,14 +169,6 @@ def _is_dense(shape: Sequence[int], strides: Sequence[int], order: Sequence[int]
         holds(size == 1) or holds(stride == dense)
         for size, stride, dense in zip(shape, strides, dense_strides(shape, order), strict=True)
     )
-
-
-def dense_strides(shape: Sequence[int], order: Sequence[int]) -> tuple[int, ...]:
-    strides, step = [0] * len(shape), 1
-    for dim in reversed(order):
-        strides[dim] = step
-        step = step * torch.sym_max(shape[dim], 1)
-    return tuple(strides)
 
 
 def _memory_order(shape: Sequence[int], all_strides: Sequence[Sequence[int]]) -> list[int]:

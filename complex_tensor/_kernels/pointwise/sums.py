@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import torch
 
-from complex_tensor._compat.eager import dispatch_mode_count, holds
+from complex_tensor._compat.eager import MODES, holds, is_watched
 from complex_tensor._formulas.pair import Value
 from complex_tensor._kernels.pointwise.dispatch import evaluate, make_plan, plans, signature
 from complex_tensor._kernels.pointwise.operands import (
@@ -37,7 +37,7 @@ def evaluate_sums(
     dtypes: tuple[torch.dtype, ...],
 ) -> list[Result]:
     """``evaluate``, with each result summed to its shape before it is rounded to its dtype."""
-    key = None if dispatch_mode_count() else signature(operands, None)
+    key = None if is_watched(MODES) else signature(operands, None)
     if key is not None:
         key += (formula, dtype, planar, dtypes, *shapes)
     plan = None if key is None else plans.get(key)

@@ -1,68 +1,70 @@
-"""Real attention on torch's fused kernels, with derivatives of every order and in both modes."""
+"""``softmax(Re(q kᴴ) · scale) v`` as one real attention of twice the width.
 
+``Re(q kᴴ)`` is the real dot product of the rows' parts, and real weights act on each part of ``v``.
+"""
+
+from dataclasses import dataclass
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from complex_tensor._compat.eager import has_memory
-from complex_tensor._compat.products import only_reverse_mode, unfused_attention
-from complex_tensor._kernels.paths import note_path
+from complex_tensor._core.operands import Form
+from complex_tensor._formulas.composite import padded
+from complex_tensor._fused.casts import product_form
+from complex_tensor._fused.channels import as_channels, from_channels, pairs_of
+from complex_tensor._fused.contract import FusedOp
+from complex_tensor._fused.values import from_value
+from complex_tensor._ops.attention.real import real_attention
+from complex_tensor._parts.dtypes import widened
 
 
-def real_attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, **options: Any) -> Tensor:
-    """``F.scaled_dot_product_attention``, whose fused kernels have only a first backward pass."""
-    if mask is not None and options["is_causal"]:
-        # Some of torch's backends take both, and others refuse.
-        past = torch.ones(q.shape[-2], k.shape[-2], dtype=torch.bool, device=q.device).tril()
-        mask = mask & past if mask.dtype == torch.bool else torch.where(past, mask, -torch.inf)
-        options["is_causal"] = False
-    note_path("sdpa")
-    if not only_reverse_mode():
-        return unfused_attention(q, k, v, mask, **options)
-    out = F.scaled_dot_product_attention(q, k, v, mask, **options)
-    # A second evaluation could not repeat the draws of dropout.
-    if out.requires_grad and has_memory(out) and not options["dropout_p"]:
-        return _DifferentiableBackward.apply(out, options, q, k, v, mask)
-    return out
+@dataclass(frozen=True)
+class Attention(FusedOp):
+    """Of ``q, k, v, mask`` and the scale. It has no launches, since its plain form is fused."""
+
+    autocasts_as = torch.ops.aten.scaled_dot_product_attention.default
+    dropout_p: float
+    is_causal: bool
+    enable_gqa: bool
+
+    def form(self, *tensors: Any) -> Form:
+        return product_form(tensors[:3])
+
+    def plain(self, form: Form, q: Tensor, k: Tensor, v: Tensor, mask: Any, scale: Any) -> Tensor:
+        dtype = form.dtype
+        if mask is not None and mask.is_floating_point():
+            mask = mask.to(dtype)
+        if q.is_complex() and k.is_complex():
+            scale = max(q.shape[-1], 1) ** -0.5 if scale is None else scale
+            query, key = as_channels(q, -1, dtype), as_channels(k, -1, dtype)
+        else:
+            query, key = ((x.real.contiguous() if x.is_complex() else x).to(dtype) for x in (q, k))
+        value = as_channels(v, -1, dtype) if v.is_complex() else v.to(dtype)
+        out = real_attention(query, key, value, mask, scale=scale, **vars(self))
+        if not (q.is_complex() or k.is_complex() or v.is_complex()):
+            return out
+        if dtype == torch.bfloat16 and not form.subclass:  # Native tensors have no such parts.
+            out = out.to(dtype := widened(dtype))
+        if not v.is_complex():
+            return from_value(padded(out), form._replace(dtype=dtype))
+        if form.subclass:
+            return from_channels(out, -1, form.planar, dtype, is_saved=True)
+        return torch.view_as_complex(pairs_of(out, -1).contiguous())
 
 
-class _DifferentiableBackward(torch.autograd.Function):
-    """The identity on ``out``. Under ``create_graph``, its gradient replaces the fused kernel's."""
-
-    @staticmethod
-    def forward(ctx: Any, out: Tensor, options: dict[str, Any], *inputs: Tensor | None) -> Tensor:
-        ctx.options = options
-        ctx.save_for_backward(*inputs)
-        return out.detach()
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        if not torch.is_grad_enabled():
-            return grad, None, None, None, None, None
-        # Aliases keep the gradients apart where one tensor is several inputs, or feeds another.
-        inputs: Any = [None if x is None else x.view_as(x) for x in ctx.saved_tensors]
-        needed = ctx.needs_input_grad[2:]
-        wanted = [x for x, need in zip(inputs, needed, strict=True) if need]
-        out = unfused_attention(*inputs, **ctx.options)
-        grads = iter(torch.autograd.grad(out, wanted, grad, create_graph=True))
-        # cuDNN's backward pass runs even if it is given no gradient, so its results are dropped.
-        cudnn = _cudnn_node(ctx)
-        if cudnn is not None:
-            cudnn.register_hook(_drop_under_create_graph)
-        passed_on = None if cudnn is None else grad.detach()
-        return passed_on, None, *(next(grads) if need else None for need in needed)
-
-
-def _cudnn_node(node: Any) -> Any:
-    """The node of cuDNN's attention, if that made the input of ``node``, up to a few views."""
-    for _ in range(3):
-        node = node.next_functions[0][0] if node.next_functions else None
-        if node is None or "Attention" in node.name():
-            break
-    return node if node is not None and "CudnnAttention" in node.name() else None
-
-
-def _drop_under_create_graph(results: tuple[Any, ...], _: Any) -> tuple[None, ...] | None:
-    return (None,) * len(results) if torch.is_grad_enabled() else None
+def attend(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    """``F.scaled_dot_product_attention`` for real tensors and both kinds of complex ones."""
+    if attn_mask is not None and attn_mask.is_complex():
+        raise TypeError("attn_mask must be boolean or real, since it acts on real scores")
+    return Attention(dropout_p, is_causal, enable_gqa)(q, k, v, attn_mask, scale)

@@ -1,60 +1,176 @@
-"""Call a fusion on tensors of any kind: eagerly, under autograd, and under tracers."""
+"""A fusion as a fused op: one generated kernel in each pass."""
 
 from collections.abc import Callable, Hashable, Sequence
-from functools import partial
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from complex_tensor._compat.autograd import is_transformed, needs_autograd
-from complex_tensor._compat.eager import dispatch_mode_count
+from complex_tensor._compat.autograd import needs_autograd
+from complex_tensor._compat.eager import MODES, is_watched
 from complex_tensor._compat.wrapper import shares_storage
-from complex_tensor._core.tensor import ComplexTensor, join, part_dtype_of, split, wrap
-from complex_tensor._formulas.pair import Pair, Value
-from complex_tensor._fused.replay import Replayer
+from complex_tensor._core.operands import (
+    Form,
+    as_operand,
+    form_of,
+    result_dtype,
+    visible_part_dtype,
+)
+from complex_tensor._core.tensor import ComplexTensor, split
+from complex_tensor._formulas.pair import Pair
+from complex_tensor._fused.contract import FusedOp
+from complex_tensor._fused.values import from_value, to_value
 from complex_tensor._kernels.constants import constant
-from complex_tensor._kernels.paths import note_path
-from complex_tensor._kernels.pointwise import Operand, Result, evaluate, evaluate_sums
-from complex_tensor._kernels.pointwise.operands import memory
+from complex_tensor._kernels.pointwise import Formula, Operand, Result, evaluate, evaluate_sums
+from complex_tensor._kernels.pointwise.operands import memory, result_geometry, shape_of
 from complex_tensor._kernels.pointwise.torch_plans import load
 from complex_tensor._ops.diffusion.fusion import (
-    Binding,
+    FUSIONS,
     Fusion,
     Kind,
-    bind,
-    compute,
+    bound_formula,
     gradient_formula,
+    promoted,
+    unchanged,
 )
-from complex_tensor._ops.diffusion.traced import compute_opaquely
-from complex_tensor._parts.dtypes import PART_DTYPE
-from complex_tensor._parts.layout import Split
-
-_OWN_TYPES = (Tensor, torch.nn.Parameter, ComplexTensor)
-_replay = Replayer()
+from complex_tensor._parts.dtypes import promote, widened
+from complex_tensor._parts.layout import Blank, Split
 
 
-def run(fusion: Fusion, operands: Sequence[Any], dtype: torch.dtype | None = None) -> list[Tensor]:
+@dataclass(frozen=True)
+class Pointwise(FusedOp):
+    """It stays whole, since Inductor would drop the 16-bit roundings and contract the products."""
+
+    name, general = "fused", True
+    function: str
+    dtype: torch.dtype | None
+    """Overrides promotion."""
+
+    @property
+    def fusion(self) -> Fusion:
+        return FUSIONS[self.function]
+
+    @property
+    def results(self) -> int:  # type: ignore[override]
+        return 1 if self.fusion.joined else self.fusion.results
+
+    def form(self, *tensors: Any) -> Form:
+        fusion = self.fusion
+        dtype = self.dtype or result_dtype(tensors[: 1 if fusion.keeps_dtype else fusion.data])
+        return Form(dtype, False, False) if fusion.pairs else form_of(tensors, dtype)
+
+    def plain(self, form: Form, *tensors: Any) -> Any:
+        fusion, (formula, wide) = self.fusion, self.bound(tensors)
+        device = tensors[0].device
+        values = [
+            to_value(x, wide) if isinstance(x, Tensor) else load(x, wide, device) for x in tensors
+        ]
+        if fusion.pairs:
+            *leading, width = tensors[0].shape
+            pairs = values[0].reshape(*leading, width // 2, 2)  # type: ignore[union-attr]
+            (result,) = formula(Pair(*pairs.unbind(-1)), *values[1:])
+            return torch.stack(result, -1).reshape(*leading, width).to(form.dtype)
+        results = [from_value(value, form) for value in formula(*values)]
+        if fusion.joined:
+            return torch.cat(results, -1)
+        results = [result.contiguous() for result in results] if fusion.contiguous else results
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def fits(self, *operands: Any) -> bool:
+        return True
+
+    def fake(self, form: Form, *operands: Any) -> list[Blank]:
+        fusion = self.fusion
+        shape, _, order, _ = result_geometry(self._paired(operands), None)
+        if fusion.joined or fusion.pairs:
+            shape = (*shape[:-1], 2 * shape[-1])
+        if fusion.pairs:
+            order = [*(dim for dim in order if dim != len(shape) - 1), len(shape) - 1]
+        blank = form.blank(shape, None if fusion.contiguous or fusion.joined else order)
+        return [blank if self.is_complex(operands) else blank._replace(planar=None)] * self.results
+
+    def forward(self, form: Form, *operands: Any) -> list[Any]:
+        fusion, (formula, wide) = self.fusion, self.bound(operands)
+        if not (fusion.contiguous or fusion.joined or fusion.pairs):
+            dtypes = (form.dtype,) * fusion.results
+            return evaluate(formula, operands, wide, form.planar, result_dtypes=dtypes)
+        result = self.fake(form, *operands)[0].empty(memory(operands[0]).device)
+        evaluate(formula, self._paired(operands), wide, form.planar, self._pieces(result))
+        return [result]
+
+    def reads(self, needed: Sequence[bool], outputs: int) -> set[int] | None:
+        reads = [self.fusion.reads.get(position) for position, need in enumerate(needed) if need]
+        return None if None in reads else set().union(*reads)  # type: ignore[arg-type]
+
+    def backward(self, wanted: Any, grads: Any, *saved: Any) -> list[Any]:
+        fusion, own = self.fusion, Blank.like(grads[0])
+        results: list[Any] = [None] * len(wanted)
+        blanks = {}
+        for position, blank in enumerate(wanted):
+            is_term = blank and fusion.gradients[fusion.parameters[position]] is unchanged
+            if is_term and blank[:2] == own[:2] and (blank.planar is None) == (own.planar is None):
+                results[position] = grads[0]
+            elif blank and fusion.pairs and not position:
+                blanks[0] = Blank((*blank.shape[:-1], blank.shape[-1] // 2), blank.dtype, False)
+            elif blank:
+                blanks[position] = blank
+        if not blanks:
+            return results
+        formula, reads = gradient_formula(
+            fusion, tuple((i, x.planar is not None) for i, x in blanks.items())
+        )
+        operands = [*self._pieces(grads[0]), *map(self._paired(saved).__getitem__, reads)]
+        data = [memory(x).dtype for x in saved[: fusion.data] if x is not None]
+        shapes, dtypes, layouts, _ = zip(*blanks.values(), strict=True)
+        wide = widened(promote([own.dtype, *data]) or own.dtype)
+        sums = evaluate_sums(formula, operands, wide, False not in layouts, shapes, dtypes)
+        for position, total in zip(blanks, sums, strict=True):
+            is_pairs = fusion.pairs and not position
+            results[position] = memory(total).movedim(0, -1).flatten(-2) if is_pairs else total
+        return results
+
+    def bound(self, values: Sequence[Any]) -> tuple[Formula, torch.dtype]:
+        """The formula for these tensors or operands, and the dtype of its arithmetic."""
+        fusion, kinds = self.fusion, list(map(_kind, values))
+        if fusion.pairs:
+            kinds[0] = kinds[0]._replace(is_complex=True)
+        formula = bound_formula(fusion, tuple(kinds), memory(values[0]).is_cpu)
+        return formula, widened(self.dtype or promoted(kinds[: fusion.data]))
+
+    def is_complex(self, values: Sequence[Any]) -> bool:
+        fusion = self.fusion
+        return fusion.makes_complex or (
+            not fusion.pairs and any(_kind(x).is_complex for x in values)
+        )
+
+    def _paired(self, operands: Sequence[Any]) -> Sequence[Any]:
+        if not self.fusion.pairs or operands[0] is None:
+            return operands
+        return (*self._pieces(operands[0]), *operands[1:])
+
+    def _pieces(self, x: Any) -> list[Result]:
+        """A result or its gradient, as the formula has it."""
+        if self.fusion.pairs:
+            return [Split(x.unflatten(-1, (x.shape[-1] // 2, 2)).movedim(-1, 0), False)]
+        if not self.fusion.joined:
+            return [x]
+        half = shape_of(x)[-1] // 2
+        halves = [memory(x).narrow(-1, start, half) for start in (0, half)]
+        return [x._replace(parts=each) if isinstance(x, Split) else each for each in halves]
+
+
+def _kind(x: Any) -> Kind:
+    if isinstance(x, Split):
+        return Kind(x.parts.dtype, True, x.parts.ndim > 1)
+    if isinstance(x, Tensor):
+        return Kind(visible_part_dtype(x), x.dtype.is_complex, x.ndim > 0)
+    return Kind(None, isinstance(x, complex), False)
+
+
+def run(fusion: Fusion, operands: Sequence[Any], dtype: torch.dtype | None = None) -> Any:
     """The results for checked operands, whose first is a tensor. ``dtype`` overrides promotion."""
-    if needs_autograd():
-        # Asked without tensors, that means forward mode or torch.func, which hides the subclass.
-        inner = [torch.func.debug_unwrap(x) if isinstance(x, Tensor) else x for x in operands]
-        return _by_torch_ops(_bind(fusion, inner, dtype), operands, _has_subclass(inner))
-    binding = _bind(fusion, operands, dtype)
-    subclass = foreign = needs_grad = False
-    for x in operands:
-        if isinstance(x, Tensor):
-            kind = type(x)
-            subclass |= kind is ComplexTensor
-            foreign |= kind not in _OWN_TYPES and hasattr(x, "__tensor_flatten__")
-            needs_grad |= x.requires_grad
-    if foreign or (dispatch_mode_count() and torch.compiler.is_exporting()):
-        return _by_torch_ops(binding, operands, subclass)
-    if not (needs_grad and torch.is_grad_enabled()):
-        return _forward(binding, operands, subclass)
-    if all(i in fusion.reads or not _wants_grad(x) for i, x in enumerate(operands)):
-        return [_Fused.apply(binding, subclass, *operands)]
-    return _by_torch_ops(binding, operands, subclass)
+    return Pointwise(fusion.name, dtype)(*operands)
 
 
 def run_into(
@@ -65,26 +181,28 @@ def run_into(
     name: str = "out",
 ) -> Tensor:
     """``run`` for one result, written to ``out`` if there is one. Its shape has been checked."""
+    op = Pointwise(fusion.name, dtype)
     if out is None:
-        return run(fusion, operands, dtype)[0]
-    tensors = [out, *(x for x in operands if isinstance(x, Tensor))]
+        return op(*operands)
+    form = op.form(*operands)
+    _check_out_dtype(name, out, form.dtype, op.is_complex(operands))
     if (
-        not dispatch_mode_count()
-        and not needs_autograd(*tensors)
-        and all(type(x) in _OWN_TYPES for x in tensors)
+        not (
+            is_watched(MODES)
+            or needs_autograd(out, *(x for x in operands if isinstance(x, Tensor)))
+        )
+        and op.takes(out, *operands[1:])
+        and op.takes(*operands)
         and (torch.is_inference_mode_enabled() or not out.is_inference())
     ):
-        binding = _bind(fusion, operands, dtype)
-        _check_out_dtype(name, out, binding.dtype, binding.is_complex)
-        sources, target = [_memory_of(x) for x in operands], _memory_of(out)
+        sources, target = list(map(as_operand, operands)), split(out) if out.is_complex() else out
         if not any(_overlaps_in_part(source, target) for source in sources):
-            evaluate(binding.formula, sources, binding.wide, binding.planar, [target])
+            formula, wide = op.bound(sources)
+            evaluate(formula, sources, wide, form.planar, [target])
             torch.autograd.graph.increment_version(out)
             return out
     # The backward pass may need the value that the write replaces.
-    (result,) = run(fusion, [x.clone() if x is out else x for x in operands], dtype)
-    _check_out_dtype(name, out, visible_part_dtype(result), result.is_complex())
-    return out.copy_(result)
+    return out.copy_(op(*[x.clone() if x is out else x for x in operands]))
 
 
 def constant_beside(x: Tensor, key: Hashable, make: Callable[[], Tensor]) -> Tensor:
@@ -102,58 +220,6 @@ def _check_out_dtype(name: str, out: Tensor, dtype: torch.dtype, is_complex: boo
         raise TypeError(f"{name} is {found}, but the result is {wanted}")
 
 
-def visible_part_dtype(x: Tensor) -> torch.dtype:
-    """``part_dtype_of``, also through the wrappers of torch.func."""
-    return part_dtype_of(torch.func.debug_unwrap(x))
-
-
-def _kind_of(x: Any) -> tuple[Any, ...]:
-    """The fields of a ``Kind``; a plain tuple is quicker to make."""
-    if type(x) is ComplexTensor:
-        return x._parts.dtype, True, x._planar, x.ndim > 0
-    if isinstance(x, Tensor):
-        dtype = x.dtype
-        return PART_DTYPE.get(dtype, dtype), dtype.is_complex, False, x.ndim > 0
-    return None, isinstance(x, complex), False, False
-
-
-def _bind(fusion: Fusion, operands: Sequence[Any], dtype: torch.dtype | None) -> Binding:
-    kinds, on_cpu = tuple(map(_kind_of, operands)), operands[0].is_cpu
-    binding = bind(fusion, kinds, dtype, on_cpu)
-    if (
-        binding.is_complex
-        and binding.dtype == torch.bfloat16
-        and not (fusion.pairs or _has_subclass(operands))
-    ):
-        # A native complex tensor cannot hold bfloat16 parts.
-        return bind(fusion, kinds, torch.float32, on_cpu)
-    return binding
-
-
-def _has_subclass(operands: Sequence[Any]) -> bool:
-    return ComplexTensor in map(type, operands)
-
-
-def _wants_grad(x: Any) -> bool:
-    return isinstance(x, Tensor) and x.requires_grad
-
-
-def _memory_of(x: Any, pairs: bool = False) -> Any:
-    if pairs:
-        return Split(x.unflatten(-1, (x.shape[-1] // 2, 2)).movedim(-1, 0), False)
-    return split(x) if isinstance(x, Tensor) and x.dtype.is_complex else x
-
-
-def _tensor_of(result: Result, subclass: bool, pairs: bool = False) -> Tensor:
-    if not isinstance(result, Split):
-        return result
-    if subclass and not pairs:
-        return wrap(*result)
-    # Autograd forbids writes to a view that a Function returns, and `detach` hides that it is one.
-    adjacent = result.parts.movedim(0, -1)
-    return (adjacent.flatten(-2) if pairs else torch.view_as_complex(adjacent)).detach()
-
-
 def _overlaps_in_part(source: Operand, target: Result) -> bool:
     if not isinstance(source, Split | Tensor) or not shares_storage(memory(source), memory(target)):
         return False
@@ -167,132 +233,3 @@ def _overlaps_in_part(source: Operand, target: Result) -> bool:
 def _last_address(x: Tensor) -> int:
     reach = sum((size - 1) * stride for size, stride in zip(x.shape, x.stride(), strict=True))
     return x.data_ptr() + (reach + 1) * x.element_size() - 1
-
-
-def _forward(binding: Binding, operands: Sequence[Any], subclass: bool) -> list[Any]:
-    calculate: Any = compute_opaquely if dispatch_mode_count() else compute
-    if not binding.is_complex:
-        return calculate(binding, operands)
-    pairs = binding.fusion.pairs
-    sources = [_memory_of(operands[0], pairs), *map(_memory_of, operands[1:])]
-    return [_tensor_of(result, subclass, pairs) for result in calculate(binding, sources)]
-
-
-def _value_of(x: Any, dtype: torch.dtype, device: torch.device, pairs: bool = False) -> Value:
-    """An operand as a formula takes it. Differentiable."""
-    if not isinstance(x, Tensor):
-        return load(x, dtype, device)
-    if pairs:
-        x = x.reshape(*x.shape[:-1], x.shape[-1] // 2, 2)
-    elif x.is_complex():
-        x = torch.view_as_real(x.resolve_conj())
-    else:
-        return x.to(dtype)
-    return Pair(*x.to(dtype).unbind(-1))
-
-
-def _from_value(value: Value, kind: Kind, subclass: bool, pairs: bool = False) -> Tensor:
-    """A formula's result as a tensor. Differentiable."""
-    if not isinstance(value, Pair):
-        return value.to(kind.dtype)
-    re, im = value.re.to(kind.dtype), value.im.to(kind.dtype)
-    if re.shape != im.shape:
-        re, im = torch.broadcast_tensors(re, im)
-    if pairs:
-        return torch.stack((re, im), -1).reshape(*re.shape[:-1], 2 * re.shape[-1])
-    return join(re, im, kind.planar) if subclass else torch.complex(re, im)
-
-
-def _by_torch_ops(binding: Binding, operands: Sequence[Any], subclass: bool) -> list[Tensor]:
-    """The same values as the kernel's, by ops that every transform knows."""
-    note_path("torch")
-    fusion, device = binding.fusion, operands[0].device
-    values = binding.formula(
-        *(
-            _value_of(x, binding.wide, device, fusion.pairs and not i)
-            for i, x in enumerate(operands)
-        )
-    )
-    kind = Kind(binding.dtype, binding.is_complex, binding.planar)
-    results = [_from_value(value, kind, subclass, fusion.pairs) for value in values]
-    if fusion.joined:
-        return [torch.cat(results, -1)]
-    return [result.contiguous() for result in results] if fusion.contiguous else results
-
-
-class _Fused(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, binding: Binding, subclass: bool, *operands: Any) -> Tensor:
-        wanted = [i for i, needed in enumerate(ctx.needs_input_grad[2:]) if needed]
-        reads = {read for position in wanted for read in binding.fusion.reads[position]}
-        ctx.binding = binding
-        ctx.inputs = {i: (operands[i].shape, type(operands[i]) is ComplexTensor) for i in wanted}
-        ctx.numbers = [None if isinstance(x, Tensor) else x for x in operands]
-        ctx.save_for_backward(
-            *(x if i in reads and isinstance(x, Tensor) else None for i, x in enumerate(operands))
-        )
-        forward = partial(_forward, binding)
-        return _replay(binding.formula, forward, operands, subclass)[0]
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        binding, fusion = ctx.binding, ctx.binding.fusion
-        operands = [
-            n if x is None else x for x, n in zip(ctx.saved_tensors, ctx.numbers, strict=True)
-        ]
-        gradients: dict[int, Tensor] = {}
-        for position, (shape, subclass) in ctx.inputs.items():
-            if (
-                fusion.gradients[fusion.parameters[position]] is unchanged
-                and _kind_of(grad)[:2] == binding.kinds[position][:2]
-                and (type(grad) is ComplexTensor) == subclass
-                and grad.shape == shape
-            ):
-                gradients[position] = grad
-        inputs = {i: described for i, described in ctx.inputs.items() if i not in gradients}
-        if inputs:
-            settings = (binding.formula, *inputs.items())
-            results = _replay(settings, partial(_gradients, binding, inputs), grad, operands)
-            gradients.update(zip(inputs, results, strict=True))
-        return None, None, *map(gradients.get, range(len(operands)))
-
-
-def unchanged(grad: Value) -> Value:
-    """The gradient of a term of a sum."""
-    return grad
-
-
-def _gradients(
-    binding: Binding, inputs: dict[int, tuple[Any, bool]], grad: Tensor, operands: Sequence[Any]
-) -> list[Tensor]:
-    fusion, wide = binding.fusion, binding.wide
-    formula, reads = gradient_formula(binding, tuple(inputs))
-    half = grad.shape[-1] // 2 if fusion.joined else 0
-    grads = [grad.narrow(-1, 0, half), grad.narrow(-1, half, half)] if fusion.joined else [grad]
-    sources = [(x, fusion.pairs) for x in grads]
-    sources += [(operands[i], fusion.pairs and not i) for i in reads]
-    kinds = [binding.kinds[i] for i in inputs]
-    forms = [(subclass, fusion.pairs and not i) for i, (_, subclass) in inputs.items()]
-    shapes = [
-        (*shape[:-1], shape[-1] // 2) if pairs else tuple(shape)
-        for (shape, _), (_, pairs) in zip(inputs.values(), forms, strict=True)
-    ]
-    if torch.is_grad_enabled() or needs_autograd() or is_transformed(grad):
-        values = formula(*(_value_of(x, wide, grad.device, pairs) for x, pairs in sources))
-        results = [
-            _from_value(_summed(value, shape), kind, *form)
-            for value, shape, kind, form in zip(values, shapes, kinds, forms, strict=True)
-        ]
-    else:
-        planar = all(kind.planar for kind in kinds if kind.is_complex)
-        dtypes: Any = tuple(kind.dtype for kind in kinds)
-        memories = [_memory_of(*source) for source in sources]
-        sums = evaluate_sums(formula, memories, wide, planar, shapes, dtypes)
-        results = [_tensor_of(total, *form) for total, form in zip(sums, forms, strict=True)]
-    return results
-
-
-def _summed(value: Value, shape: Sequence[int]) -> Value:
-    if isinstance(value, Pair):
-        return Pair(value.re.sum_to_size(shape), value.im.sum_to_size(shape))
-    return value.sum_to_size(shape)

@@ -5,16 +5,13 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
 
 from complex_tensor._ops.norms.plan import (
     Aligned,
     Buffer,
-    Data,
     Plan,
     Storage,
     View,
-    execute,
     mixed,
     power_of_two,
     wide,
@@ -32,21 +29,6 @@ def fits(shape: Sequence[int], groups: int) -> bool:
     """Whether the kernels take an input of this shape."""
     sizes = (shape[0] * shape[1], math.prod(shape[2:]))
     return all(0 < size < 2**29 for size in sizes) and shape[1] // groups <= _ENTRIES
-
-
-def forward(
-    operands: Sequence[Data | None], groups: int, eps: float, dtype: torch.dtype
-) -> tuple[Data, Tensor]:
-    """The norm of ``x, weight, bias``, and the statistics that ``backward`` takes."""
-    out, statistics = execute(_plan_forward, operands, groups, eps, dtype)
-    return out, statistics
-
-
-def backward(
-    grad: Data, operands: Sequence[Data | None], statistics: Tensor, needed: tuple[bool, ...]
-) -> list[Data | None]:
-    """The needed gradients of ``forward``'s operands."""
-    return execute(_plan_backward, (grad, *operands, statistics), needed)
 
 
 class _Boxes(NamedTuple):
@@ -141,7 +123,7 @@ def _sums(plan: Plan, x: Buffer, boxes: _Boxes, dtype: torch.dtype) -> Buffer:
     return plan.new((x.shape[0], boxes.spans, x.shape[1]), dtype, Storage.PLANAR)
 
 
-def _plan_forward(plan: Plan, x: Buffer, *rest: Any) -> bool:
+def plan_forward(plan: Plan, x: Buffer, *rest: Any) -> bool:
     weight, bias, groups, eps, out_dtype = rest
     last = _is_last(x)
     if last is None or any(p and not p.view(0, 0) for p in (weight, bias)):
@@ -162,7 +144,7 @@ def _plan_forward(plan: Plan, x: Buffer, *rest: Any) -> bool:
     return True
 
 
-def _plan_backward(plan: Plan, grad: Buffer, x: Buffer, *rest: Any) -> bool:
+def plan_backward(plan: Plan, grad: Buffer, x: Buffer, *rest: Any) -> bool:
     weight, bias, statistics, needed = rest
     last = _is_last(grad, x)
     if last is None or (weight and not weight.view(0, 0)):

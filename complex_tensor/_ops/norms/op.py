@@ -1,144 +1,138 @@
-"""The choice between a norm's kernels and its plain formula, and the kernels' place in autograd."""
+"""The norms as fused ops."""
 
 import math
 from collections.abc import Sequence
-from functools import partial
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
-import torch
 from torch import Tensor
 
-from complex_tensor._compat.autograd import is_transformed, needs_autograd
-from complex_tensor._compat.eager import dispatch_mode_count, has_memory
-from complex_tensor._core.tensor import ComplexTensor, split, wrap
-from complex_tensor._fused.replay import Replayer
-from complex_tensor._kernels.paths import note_path
-from complex_tensor._kernels.runtime import can_launch, runs_triton
-from complex_tensor._ops.norms import groups, rows
-from complex_tensor._ops.norms import plain as norms_plain
-from complex_tensor._ops.norms.plain import Form
-from complex_tensor._ops.norms.traced import traced_memory, traced_row_norm
-from complex_tensor._parts.layout import Split
-
-Operands = Sequence[Tensor | None]
-
-_replay = Replayer()
+from complex_tensor._compat.tracing import inductor_is_tracing
+from complex_tensor._core.operands import Form, form_of, result_dtype
+from complex_tensor._fused.contract import FusedOp
+from complex_tensor._kernels.pointwise.operands import memory, shape_of
+from complex_tensor._kernels.runtime import runs_triton
+from complex_tensor._ops.norms import groups, plain, rows
+from complex_tensor._ops.norms.plan import execute
+from complex_tensor._parts.dtypes import widened
+from complex_tensor._parts.layout import Blank, Split
 
 
-class RowNorm(NamedTuple):
+def _like(x: Any, form: Form, operands: Sequence[Any]) -> Blank:
+    return Blank(shape_of(x), form.dtype, form.planar if Split in map(type, operands) else None)
+
+
+def _needed(wanted: Sequence[Blank | None]) -> tuple[bool, ...]:
+    return tuple(map(bool, wanted))
+
+
+@dataclass(frozen=True)
+class RowNorm(FusedOp):
     """A norm over the last ``dims`` dims, of ``x, weight, bias, scale, shift``."""
 
+    name = "row_norm"
     dims: int
     centre: bool
     eps: float
     whiten: bool
-    form: Form
-    triton: bool = True
 
-    def plain(self, operands: Operands) -> Tensor:
-        return norms_plain.row_norm(operands, *self[:-1])
+    def form(self, *tensors: Any) -> Form:
+        return form_of(tensors, result_dtype((tensors[0], *tensors[3:])))
 
-    def fits(self, shape: Sequence[int], data: Sequence[Any]) -> bool:
+    def plain(self, form: Form, *tensors: Any) -> Tensor:
+        return plain.row_norm(tensors, self.dims, self.centre, self.eps, self.whiten, form)
+
+    def fits(self, *operands: Any) -> bool:
+        shape = shape_of(operands[0])
         count, width = math.prod(shape[: -self.dims]), math.prod(shape[-self.dims :])
-        return not self.whiten and rows.fits(count, width, Split in map(type, data))
+        usable = not self.whiten and runs_triton(memory(operands[0]).device)
+        return usable and rows.fits(count, width, Split in map(type, operands))
 
-    def forward(self, data: Sequence[Any]) -> tuple[Any, None]:
-        return rows.forward(data, self.dims, self.centre, self.eps, self.form.dtype), None
+    def fake(self, form: Form, *operands: Any) -> list[Blank]:
+        return [_like(operands[0], form, operands)]
 
-    def backward(self, grad: Any, data: Sequence[Any], _: None, needed: Any) -> list[Any]:
-        return rows.backward(grad, data, needed, self.dims, self.centre, self.eps)
+    def forward(self, form: Form, *operands: Any) -> list[Any]:
+        return execute(rows.plan_forward, operands, self.dims, self.centre, self.eps, form.dtype)
+
+    def backward(self, wanted: Any, grads: Any, *saved: Any) -> list[Any]:
+        settings = (_needed(wanted), self.dims, self.centre, self.eps)
+        return execute(rows.plan_backward, (*grads, *saved[:5]), *settings)
+
+    def stays_whole(self, x: Any, *others: Any) -> bool:
+        # Inductor reads each part of a complex row in several reductions, with a launch for each.
+        # The kernel's result is contiguous, and Dynamo has seen one with the strides of `x`.
+        if not (isinstance(x, Split) and inductor_is_tracing()):
+            return False
+        return Blank.like(x).describes(x._replace(conj=False))
 
 
-class GroupNorm(NamedTuple):
-    """A group norm of ``x, weight, bias``."""
+@dataclass(frozen=True)
+class SelectedNorm(FusedOp):
+    """``out, total, gate`` of ``x, index, *mods0, *mods1, weight, bias, residual`` and its gate."""
+
+    results = 3
+    eps: float
+    whiten: bool
+    forms: tuple[Form, Form]
+    """Those of ``total`` and ``gate``."""
+
+    def form(self, *tensors: Any) -> Form:
+        deciding = [tensors[i] for i in (0, 2, 3, 5, 6, 10, 11)]
+        return form_of((*deciding, *tensors[8:10]), result_dtype(deciding))
+
+    def plain(self, form: Form, x: Tensor, index: Tensor, *rest: Any) -> tuple[Any, ...]:
+        weight, bias, residual, residual_gate = rest[6:]
+        scale, shift, gate = (plain.per_token(index, rest[i], rest[i + 3]) for i in range(3))
+        if residual is not None:
+            x = plain.gated_sum(residual, residual_gate, x, self.forms[0])
+        out = RowNorm(1, True, self.eps, self.whiten and x.is_complex())(
+            x, weight, bias, scale, shift
+        )
+        return out, None if residual is None else x, gate
+
+    def fits(self, *operands: Any) -> bool:
+        return RowNorm(1, True, self.eps, self.whiten).fits(*operands)
+
+    def fake(self, form: Form, x: Any, *rest: Any) -> list[Blank | None]:
+        total = None if rest[-1] is None else _like(x, self.forms[0], (x, *rest[-2:]))
+        out = _like(x, form, (x, *rest[1:3], *rest[4:6], *rest[7:]))
+        return [out, total, _like(x, self.forms[1], (rest[3], rest[6]))]
+
+    def forward(self, form: Form, *operands: Any) -> list[Any]:
+        dtypes = tuple(each.dtype for each in (form, *self.forms))
+        return execute(rows.plan_select, operands, self.eps, dtypes)
+
+    def stays_whole(self, *operands: Any) -> bool:
+        return False
+
+
+@dataclass(frozen=True)
+class GroupNorm(FusedOp):
+    """A group norm of ``x, weight, bias``. Its second output is the statistics of each group."""
 
     groups: int
     eps: float
     whiten: bool
-    form: Form
-    triton: bool = True
 
-    def plain(self, operands: Operands) -> Tensor:
-        return norms_plain.group_norm(operands, *self[:-1])
+    def form(self, *tensors: Any) -> Form:
+        return form_of(tensors, result_dtype(tensors[:1]))
 
-    def fits(self, shape: Sequence[int], data: Sequence[Any]) -> bool:
-        return not self.whiten and groups.fits(shape, self.groups)
+    def plain(self, form: Form, *tensors: Any) -> Tensor:
+        return plain.group_norm(tensors, self.groups, self.eps, self.whiten, form)
 
-    def forward(self, data: Sequence[Any]) -> tuple[Any, Tensor]:
-        return groups.forward(data, self.groups, self.eps, self.form.dtype)
+    def fits(self, x: Any, *affine: Any) -> bool:
+        usable = not self.whiten and runs_triton(memory(x).device)
+        return usable and groups.fits(shape_of(x), self.groups)
 
-    def backward(self, grad: Any, data: Sequence[Any], saved: Tensor, needed: Any) -> list[Any]:
-        return groups.backward(grad, data, saved, needed)
+    def fake(self, form: Form, *operands: Any) -> list[Blank]:
+        statistics = Blank((shape_of(operands[0])[0], self.groups, 3), widened(form.dtype))
+        return [_like(operands[0], form, operands), statistics]
 
+    def forward(self, form: Form, *operands: Any) -> list[Any]:
+        return execute(groups.plan_forward, operands, self.groups, self.eps, form.dtype)
 
-def run(norm: Any, operands: Any) -> Tensor:
-    """The result for checked operands, by kernels where they apply; ``norm`` is as ``RowNorm``."""
-    x = operands[0]
-    data = memory_of(operands, norm.triton)
-    if data is None and type(norm) is RowNorm:
-        traced = traced_memory(operands)
-        if traced is not None and norm.fits(x.shape, traced):
-            return traced_row_norm(norm, *operands)
-    if data is None or not norm.fits(x.shape, data):
-        note_path("torch")
-        return norm.plain(operands)
-    if needs_autograd(*[operand for operand in operands if operand is not None]):
-        return _Fused.apply(norm, data, *operands)
-    return as_result(norm.forward(data)[0], norm.form.subclass)
+    def backward(self, wanted: Any, grads: Any, *saved: Any) -> list[Any]:
+        return execute(groups.plan_backward, (*grads, *saved[:3], saved[4]), _needed(wanted))
 
-
-def memory_of(operands: Any, triton: bool = True) -> list[Any] | None:
-    """The operands as kernels take them, or ``None`` if no kernel may run now."""
-    # Without tensors, `needs_autograd` asks only after forward mode and torch.func.
-    if torch.compiler.is_compiling() or dispatch_mode_count() or needs_autograd():
-        return None
-    if triton and not runs_triton(operands[0].device):
-        return None
-    data = []
-    for operand in operands:
-        if operand is not None and operand.is_complex():
-            if operand.is_neg() or (type(operand) is not ComplexTensor and is_transformed(operand)):
-                return None
-            operand = split(operand)
-        data.append(operand)
-    tensors = [d.parts if type(d) is Split else d for d in data]
-    usable = can_launch(*tensors) if triton else all(map(has_memory, tensors))
-    return data if usable else None
-
-
-def as_result(data: Any, subclass: bool) -> Any:
-    if type(data) is not Split:
-        return data
-    if subclass:
-        return wrap(*data)
-    # Autograd forbids writes to a view that a Function returns, and `detach` hides that it is one.
-    return torch.view_as_complex(data.parts.movedim(0, -1)).detach()
-
-
-class _Fused(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, norm: Any, data: list[Any], *operands: Tensor | None) -> Tensor:
-        out, statistics = norm.forward(data)
-        ctx.norm = norm
-        ctx.save_for_backward(statistics, *operands)
-        return as_result(out, norm.form.subclass)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        statistics, *operands = ctx.saved_tensors
-        needed = ctx.needs_input_grad[2:]
-        settings, gradients = (ctx.norm, needed), None
-        if not torch.is_grad_enabled():
-            by_kernels = partial(_kernel_gradients, *settings)
-            gradients = _replay(settings, by_kernels, grad, statistics, operands)
-        return None, None, *(gradients or norms_plain.gradients(ctx.norm, operands, needed, grad))
-
-
-def _kernel_gradients(
-    norm: Any, needed: Sequence[bool], grad: Tensor, statistics: Tensor | None, operands: Operands
-) -> list[Tensor | None] | None:
-    data = memory_of((grad, *operands), norm.triton)
-    if data is None:
-        return None
-    gradients = norm.backward(data[0], data[1:], statistics, needed)
-    return list(map(as_result, gradients, [isinstance(x, ComplexTensor) for x in operands]))
+    def stays_whole(self, *operands: Any) -> bool:
+        return False

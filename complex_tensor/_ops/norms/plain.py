@@ -1,65 +1,17 @@
 """The norms as differentiable torch ops on real parts: for CPU, tracers and higher derivatives."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from complex_tensor._compat.autograd import in_transform
-from complex_tensor._core.tensor import ComplexTensor, is_planar, join, part_dtype_of
+from complex_tensor._core.operands import Form
 from complex_tensor._formulas.arithmetic import add, mul
 from complex_tensor._formulas.pair import Pair, Value
-from complex_tensor._parts.dtypes import widened
+from complex_tensor._fused.values import from_value, to_value
 
 Covariance = tuple[Tensor, Tensor, Tensor]
 """The means of re², re·im and im²."""
-
-
-class Form(NamedTuple):
-    """What kind of tensor a result is."""
-
-    dtype: torch.dtype
-    subclass: bool
-    planar: bool
-
-
-def form_of(typed: Sequence[Tensor | None], others: Sequence[Tensor | None] = ()) -> Form:
-    """The form of a result of all these operands, of which only ``typed`` decide the dtype."""
-    dtype: torch.dtype = None  # type: ignore[assignment]
-    subclass = native = False
-    planar = True
-    for position, operand in enumerate((*typed, *others)):
-        if operand is None:
-            continue
-        if in_transform():
-            # Only its class, layout and part dtype are read, which the wrappers hide.
-            operand = torch.func.debug_unwrap(operand)
-        if position < len(typed) and (own := part_dtype_of(operand)) != dtype:
-            dtype = own if dtype is None else torch.promote_types(dtype, own)
-        if isinstance(operand, ComplexTensor):
-            subclass, planar = True, planar and is_planar(operand)
-        elif operand.is_complex():
-            native, planar = True, False
-    if native and not subclass and dtype == torch.bfloat16:
-        dtype = torch.float32
-    return Form(dtype, subclass, planar)
-
-
-def to_value(x: Tensor, dtype: torch.dtype) -> Value:
-    """The parts of ``x``, or a real ``x`` itself, in the dtype of arithmetic on ``dtype``."""
-    if x.is_complex():
-        # Copies, because the CPU's vector code skips strided parts.
-        parts = torch.view_as_real(x.resolve_conj()).unbind(-1)
-        return Pair(*(part.to(widened(dtype), copy=True) for part in parts))
-    return x.to(widened(dtype))
-
-
-def from_value(value: Value, form: Form) -> Tensor:
-    if not isinstance(value, Pair):
-        return value.to(form.dtype)
-    re, im = torch.broadcast_tensors(value.re.to(form.dtype), value.im.to(form.dtype))
-    return join(re, im, form.planar) if form.subclass else torch.complex(re, im)
 
 
 def centred(part: Tensor, dims: list[int]) -> Tensor:
@@ -161,17 +113,3 @@ def group_norm(
     if bias is not None:
         z = add(z, _reshaped(to_value(bias, form.dtype), per_channel))
     return from_value(z, form)
-
-
-def gradients(
-    norm: Any, operands: Any, needed: Sequence[bool], grad: Tensor
-) -> list[Tensor | None]:
-    """Gradients that can be differentiated again, or batched."""
-    create_graph = torch.is_grad_enabled()
-    with torch.enable_grad():
-        # Aliases keep apart the gradients of operands that are one tensor, or depend on each other.
-        aliases = [x.view_as(x) if need else x for x, need in zip(operands, needed, strict=True)]
-        out = norm.plain(aliases)
-    inputs = [x for x, need in zip(aliases, needed, strict=True) if need]
-    results = iter(torch.autograd.grad(out, inputs, grad, create_graph=create_graph))
-    return [next(results) if need else None for need in needed]

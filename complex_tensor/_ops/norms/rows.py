@@ -1,6 +1,6 @@
 """Layer norm, RMS norm and their modulated forms, on operands in memory.
 
-Callers check shapes, ``can_launch`` and ``fits``. A modulation is (B or 1, D) or (B or 1, F, D),
+A modulation is (B or 1, D) or (B or 1, F, D),
 with any further dims of size 1 before D, and F dividing the L of an ``x`` of shape (B, L, D).
 """
 
@@ -8,18 +8,13 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import torch
-from torch import Tensor
-
 from complex_tensor._compat.eager import holds
 from complex_tensor._ops.norms.plan import (
     Aligned,
     Buffer,
-    Data,
     Plan,
     Storage,
     View,
-    execute,
     mixed,
     power_of_two,
     reshaped,
@@ -37,40 +32,6 @@ BACKWARD_TILE, BACKWARD_SHARE, BACKWARD_WAVES, BACKWARD_STAGES = 1024, 8, 2, 3
 def fits(rows: int, width: int, is_complex: bool) -> bool:
     """Whether the kernels take this many rows of this width."""
     return all(map(holds, (rows > 0, rows < 2**30, width > 0, width <= _LONGEST_ROW >> is_complex)))
-
-
-def forward(
-    operands: Sequence[Data | None], dims: int, centre: bool, eps: float, dtype: torch.dtype
-) -> Data:
-    """The norm over the last ``dims`` dims. The operands are ``x, weight, bias, scale, shift``."""
-    return execute(_plan_forward, operands, dims, centre, eps, dtype)[0]
-
-
-def backward(
-    grad: Data,
-    operands: Sequence[Data | None],
-    needed: tuple[bool, ...],
-    dims: int,
-    centre: bool,
-    eps: float,
-) -> list[Data | None]:
-    """The needed gradients of ``forward``'s operands."""
-    return execute(_plan_backward, (grad, *operands), needed, dims, centre, eps)
-
-
-def select(
-    x: Data,
-    index: Tensor,
-    mods: Sequence[Data],
-    others: Sequence[Data | None],
-    eps: float,
-    dtypes: tuple[torch.dtype, ...],
-) -> list[Any]:
-    """``out``, ``total`` and ``gate``, in ``dtypes``; ``total`` is ``None`` without a residual.
-
-    ``mods`` is both sets in a row, and ``others`` is ``weight, bias, residual, residual_gate``.
-    """
-    return execute(_plan_select, (x, index, *mods, *others), eps, dtypes)
 
 
 def _tile(width: int, storage: Storage, tile: int, share: int) -> tuple[int, int, int]:
@@ -108,7 +69,7 @@ def _row_split(buffers: Sequence[Buffer], dims: int, modulated: bool) -> int | N
     return next((split for split in splits if _views(buffers, split, -dims)), None)
 
 
-def _plan_forward(plan: Plan, x: Buffer, *rest: Any) -> bool:
+def plan_forward(plan: Plan, x: Buffer, *rest: Any) -> bool:
     weight, bias, scale, shift, dims, centre, eps, dtype = rest
     split = _row_split([x], dims, bool(scale))
     affine, modulation = _views((weight, bias), 0, 0), _views((scale, shift), 1, -1)
@@ -134,7 +95,7 @@ def _plan_forward(plan: Plan, x: Buffer, *rest: Any) -> bool:
     return True
 
 
-def _plan_select(plan: Plan, x: Buffer, index: Buffer, *rest: Any) -> bool:
+def plan_select(plan: Plan, x: Buffer, index: Buffer, *rest: Any) -> bool:
     *mods, weight, bias, residual, residual_gate, eps, dtypes = rest
     batched = _views((x, *mods, residual, residual_gate), 1, -1)
     affine = _views((weight, bias), 0, 0)
@@ -163,7 +124,7 @@ def _plan_select(plan: Plan, x: Buffer, index: Buffer, *rest: Any) -> bool:
     return True
 
 
-def _plan_backward(plan: Plan, grad: Buffer, x: Buffer, *rest: Any) -> bool:
+def plan_backward(plan: Plan, grad: Buffer, x: Buffer, *rest: Any) -> bool:
     weight, bias, scale, shift, needed, dims, centre, eps = rest
     split = _row_split([grad, x], dims, bool(scale))
     affine, modulation = _views((weight, bias), 0, 0), _views([scale], 1, -1)

@@ -5,8 +5,9 @@ import re
 import pytest
 import torch
 
-from complex_tensor._ops.norms import groups, plan, rows
+from complex_tensor._ops.norms import plan
 from complex_tensor._parts.layout import Split
+from tests.ops.norms import launches
 
 compiler = pytest.importorskip("triton.backends.compiler")
 H100 = compiler.GPUTarget("cuda", 90, 32)
@@ -34,8 +35,8 @@ def test_row_kernels_build_once_for_any_row_count(built):
     for tokens in (2, 16, 1025):
         x, scale = interleaved(1, tokens, 3000), interleaved(1, 3000)
         operands = [x, None, None, scale, scale]
-        rows.forward(operands, 1, True, 1e-6, torch.bfloat16)
-        rows.backward(x, operands, (True, False, False, True, True), 1, True, 1e-6)
+        launches.rows_forward(operands, 1, True, 1e-6)
+        launches.rows_backward(x, operands, (True, False, False, True, True), 1, True, 1e-6)
     assert {kernel.name for kernel in built} == {"forward", "backward", "sum_rows"}
     assert len({id(kernel) for kernel in built}) == 3
     assert store_widths(built[0]) == store_widths(built[1]) == {".v4"}
@@ -44,15 +45,15 @@ def test_row_kernels_build_once_for_any_row_count(built):
 def test_select_builds(built):
     x, mod = torch.empty(2, 5, 256), torch.empty(2, 256)
     index = torch.empty(2, 5, dtype=torch.bool)
-    rows.select(x, index, [mod] * 6, [mod[0], None, x, x], 1e-6, (torch.float32,) * 3)
+    launches.select(x, index, [mod] * 6, [mod[0], None, x, x], 1e-6, (torch.float32,) * 3)
     assert store_widths(built[0]) == {".v4"}
 
 
 def test_group_kernels_build(built):
     x = torch.empty(1, 64, 64, 32).permute(0, 3, 1, 2)
     operands = [x, torch.empty(32), None]
-    _, statistics = groups.forward(operands, 4, 1e-5, torch.float32)
-    groups.backward(x, operands, statistics, (True, False, False))
+    _, statistics = launches.groups_forward(operands, 4, 1e-5)
+    launches.groups_backward(x, operands, statistics, (True, False, False))
     names = [kernel.name for kernel in built]
     assert names[:3] == ["forward", "combine_forward", "forward"]
     assert names[3:] == ["backward", "combine_backward", "backward"]

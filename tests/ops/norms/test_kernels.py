@@ -5,8 +5,9 @@ import itertools
 import pytest
 import torch
 
-from complex_tensor._ops.norms import groups, plan, rows
+from complex_tensor._ops.norms import groups, plan
 from complex_tensor._parts.layout import Split, pack
+from tests.ops.norms import launches
 
 TOLERANCE = {torch.float64: 1e-12, torch.float32: 1e-5, torch.float16: 1e-3, torch.bfloat16: 1e-2}
 KINDS = ("real", "planar", "interleaved")
@@ -84,10 +85,12 @@ def leaves_of(operands):
 def check_rows(operands, device, dims=1, centre=True):
     leaves = leaves_of(operands)
     want = row_oracle(*leaves, dims, centre)
-    got = rows.forward(operands, dims, centre, 1e-5, memory(operands[0]).dtype)
+    got = launches.rows_forward(operands, dims, centre, 1e-5)
     assert_matches(got, want.detach())
     grad, needed = like(got, device), tuple(o is not None for o in operands)
-    assert_gradients(rows.backward(grad, operands, needed, dims, centre, 1e-5), want, grad, leaves)
+    assert_gradients(
+        launches.rows_backward(grad, operands, needed, dims, centre, 1e-5), want, grad, leaves
+    )
 
 
 def row_operands(kinds, shape, device, dtype=torch.float32, scale=None, shift=None):
@@ -155,9 +158,9 @@ def test_conjugated_operands_and_several_dims(device):
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_large_mean_does_not_swamp_the_spread(device, kind):
     x = viewed(make(kind, (1, 2, 3000), device), lambda t: t.mul_(0.01).add_(10000))
-    got = rows.forward([x, None, None, None, None], 1, True, 1e-5, torch.float32)
+    got = launches.rows_forward([x, None, None, None, None], 1, True, 1e-5)
     assert_matches(got, normalised(exact(x), -1))
-    got, _ = groups.forward([x, None, None], 1, 1e-5, torch.float32)
+    got, _ = launches.groups_forward([x, None, None], 1, 1e-5)
     torch.testing.assert_close(exact(got), normalised(exact(x), (1, 2)), atol=0.1, rtol=0.05)
 
 
@@ -170,7 +173,7 @@ def test_select(device, kinds, with_residual, width):
     mods = [make(kinds[3 + i % 2], (2, width), device) for i in range(6)]
     index = torch.randint(2, (6, 2), device=device).t()
     residual = [make(kinds[i] if with_residual else None, shape, device) for i in (1, 3)]
-    out, total, gate = rows.select(
+    out, total, gate = launches.select(
         x, index, mods, [weight, bias, *residual], 1e-5, (torch.float32,) * 3
     )
     scale, shift, want_gate = (
@@ -191,12 +194,14 @@ def check_groups(operands, count, device):
     spread = (-1, *[1] * (x.dim() - 2))
     want = want if weight is None else want * weight.view(spread)
     want = want if bias is None else want + bias.view(spread)
-    got, statistics = groups.forward(operands, count, 1e-5, memory(operands[0]).dtype)
+    got, statistics = launches.groups_forward(operands, count, 1e-5)
     assert_matches(got, want.detach())
     grad, needed = like(got, device), tuple(o is not None for o in operands)
     if memory(operands[0]).stride(-1) > 2:
         grad = viewed(grad, lambda t: torch.empty_like(memory(got)).copy_(t))
-    assert_gradients(groups.backward(grad, operands, statistics, needed), want, grad, leaves)
+    assert_gradients(
+        launches.groups_backward(grad, operands, statistics, needed), want, grad, leaves
+    )
 
 
 def group_operands(kinds, shape, last, device, dtype=torch.float32):

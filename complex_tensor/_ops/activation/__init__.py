@@ -1,0 +1,1 @@
+"""A real activation of each part."""

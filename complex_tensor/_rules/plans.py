@@ -1,0 +1,43 @@
+"""Put a record in front of each rule, so that a repeated call skips the rule's Python."""
+
+from functools import partial
+from typing import Any
+
+import torch
+
+from complex_tensor._compat.dispatch import OpOverload, is_composite, schema_of
+from complex_tensor._core.rule_table import Implementation, implementations, plans, rule_table
+from complex_tensor._fused.replay import Replayer
+from complex_tensor._kernels.runtime import forbid_replay
+
+# A user's rule may read anything. The others have effects that a record would not repeat.
+_UNREPLAYED_FAMILIES = ("custom", "collective", "foreach")
+_READ_STORAGES = ("as_strided", "storage", "set_", "resize", "_same_feature_meta")
+
+
+def _is_replayed(op: OpOverload) -> bool:
+    rule = rule_table().get(op)
+    if rule is None:
+        return is_composite(op) and op.namespace == "aten"
+    return (
+        op.namespace == "aten"
+        and rule.family not in _UNREPLAYED_FAMILIES
+        and torch.Tag.inplace_view not in op.tags
+        and not any(word in op.name() for word in _READ_STORAGES)
+    )
+
+
+def _plan(op: OpOverload) -> Implementation:
+    implementation = implementations[op]
+    if _is_replayed(op):
+        replayer = Replayer(writes=schema_of(op).is_mutable, below_autograd=True)
+        return partial(replayer.call, None, implementation)
+
+    def unrecorded(*args: Any, **kwargs: Any) -> Any:
+        forbid_replay()
+        return implementation(*args, **kwargs)
+
+    return unrecorded
+
+
+plans.stand_in = _plan
