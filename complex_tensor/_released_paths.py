@@ -3,6 +3,8 @@
 import sys
 from importlib import import_module
 
+from complex_tensor import _rules
+
 _MOVED = {
     "compat": "_compat",
     "compat.dispatch": "_compat.dispatch",
@@ -10,8 +12,13 @@ _MOVED = {
     "kernels": "_kernels",
     "kernels.pointwise": "_kernels.pointwise",
     "rules": "_rules",
+    **{f"rules.{name}": f"_rules.{name}" for name in _rules.__all__},
+    "rules.linear": "_rules.mixed_products",
+    "rules.operators": "_rules.plans",
     "tensor": "_core.tensor",
 }
 
 for _old, _new in _MOVED.items():
-    sys.modules[f"complex_tensor.{_old}"] = import_module(f"complex_tensor.{_new}")
+    _parent, _, _name = (_path := f"complex_tensor.{_old}").rpartition(".")
+    sys.modules[_path] = import_module(f"complex_tensor.{_new}")
+    setattr(sys.modules[_parent], _name, sys.modules[_path])

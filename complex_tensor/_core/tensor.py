@@ -35,6 +35,7 @@ from complex_tensor._parts.dtypes import (
     NATIVE_PART_DTYPES,
     PART_DTYPE,
     check_part_dtype,
+    widened,
 )
 from complex_tensor._parts.layout import Split, traced_strides
 
@@ -55,8 +56,10 @@ class ComplexTensor(Protocols):
 
     __torch_function__ = NO_TORCH_FUNCTION
 
-    def __new__(cls, re: Tensor, im: Tensor) -> ComplexTensor:
-        _check_parts(re, im)
+    def __new__(cls, re: Tensor, im: Tensor = None) -> ComplexTensor:  # type: ignore[assignment]
+        if im is None:
+            raise TypeError(f"ComplexTensor(re, im) takes two real tensors; {_other_way(re)}")
+        _check_parts(re=re, im=im)
         return cast(ComplexTensor, join(re, im, planar=True))
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -81,6 +84,14 @@ class ComplexTensor(Protocols):
             return t
         view = rewrapped_view(t, lambda alias: wrap(*split(alias)), not needs_autograd(t))
         return cast(ComplexTensor, view)
+
+    @staticmethod
+    def polar(abs: Tensor, angle: Tensor) -> ComplexTensor:
+        """``abs · exp(i·angle)`` in the interleaved layout, for any part dtype. Differentiable."""
+        _check_parts(abs=abs, angle=angle)
+        modulus, phase = (x.to(widened(x.dtype)) for x in (abs, angle))
+        re, im = ((modulus * part).to(abs.dtype) for part in (phase.cos(), phase.sin()))
+        return cast(ComplexTensor, join(re, im, planar=False))
 
     def as_interleaved(self) -> Tensor:
         """A native complex tensor with these values. Differentiable.
@@ -405,18 +416,35 @@ def _describe(value: object) -> str:
     return f"a {value.dtype} tensor" if isinstance(value, Tensor) else type(value).__name__
 
 
-def _check_parts(re: Tensor, im: Tensor) -> None:
-    for name, part in (("re", re), ("im", im)):
+def _other_way(value: object) -> str:
+    """The call that makes a ``ComplexTensor`` of ``value`` alone."""
+    x = "x" if isinstance(value, Tensor) else "torch.as_tensor(x)"
+    if "complex" in str(getattr(value, "dtype", "complex")):
+        return f"for complex values call ComplexTensor.from_interleaved({x})"
+    if getattr(value, "shape", ())[-1:] == (2,):
+        return f"for pairs of shape (..., 2) call ComplexTensor(*{x}.unbind(-1))"
+    return f"for real values call ComplexTensor({x}, torch.zeros_like({x}))"
+
+
+def _check_parts(**parts: Tensor) -> None:
+    (first, re), (second, im) = parts.items()
+    for name, part in parts.items():
         if not isinstance(part, Tensor):
-            raise TypeError(f"{name} must be a real tensor, not {_describe(part)}")
+            raise TypeError(
+                f"{name} must be a real tensor, not {_describe(part)}; see torch.as_tensor"
+            )
         check_part_dtype(part.dtype, name)
         if part.layout != torch.strided:
             raise TypeError(f"{name} must be a dense tensor, not {part.layout}")
     if re.dtype != im.dtype:
-        raise TypeError(f"re and im must have one dtype, not {re.dtype} and {im.dtype}")
+        raise TypeError(f"{first} and {second} must have one dtype, not {re.dtype} and {im.dtype}")
     if re.device != im.device:
-        raise ValueError(f"re and im must be on one device, not {re.device} and {im.device}")
+        raise ValueError(
+            f"{first} and {second} must be on one device, not {re.device} and {im.device}"
+        )
     if any(
         m != n and m != 1 and n != 1 for m, n in zip(re.shape[::-1], im.shape[::-1], strict=False)
     ):
-        raise ValueError(f"re {tuple(re.shape)} and im {tuple(im.shape)} do not broadcast")
+        raise ValueError(
+            f"{first} {tuple(re.shape)} and {second} {tuple(im.shape)} do not broadcast"
+        )

@@ -24,6 +24,7 @@ from complex_tensor._compat.dispatch import (
 )
 from complex_tensor._compat.eager import Onlooker, allocator, has_memory, reinterpret
 from complex_tensor._compat.wrapper import shares_storage
+from complex_tensor._core.rule_table import rule_table
 
 aten = torch.ops.aten
 
@@ -42,6 +43,7 @@ _UNREPEATABLE = {
     torch.Tag.dynamic_output_shape,
     torch.Tag.inplace_view,
 }
+_LAPACK_WORDS = ("linalg", "cholesky", "solve", "qr", "lu_")
 _MOST_LINES = 512
 _SLOT = re.compile(r"\bt\d+\b")
 
@@ -248,8 +250,8 @@ def _as_called(op: OpOverload, operands: Sequence[Tensor]) -> Callable[..., Any]
     """A mode runs its ops with the conjugate bit ignored, on which native kernels may rely."""
     if op.is_view or not any(x.is_complex() for x in operands):
         return op
-    is_simple = torch.Tag.pointwise in op.tags and not any(x.is_conj() for x in operands)
-    return op if is_simple else as_rule(op)
+    is_lapack = op not in rule_table() or any(word in op.name() for word in _LAPACK_WORDS)
+    return as_rule(op) if is_lapack or any(x.is_conj() for x in operands) else op
 
 
 def _depends_on_more(op: OpOverload, args: Any) -> bool:

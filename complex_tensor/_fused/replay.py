@@ -186,10 +186,6 @@ def replayed(function: Function, *, writes: bool = False) -> Function:
     return standing_for(function, call)
 
 
-def replayed_with_writes(function: Function) -> Function:
-    return replayed(function, writes=True)
-
-
 def _describe(values: Sequence[Any], key: list[Any], tensors: list[Tensor], tracks: bool) -> bool:
     """Add the signature of ``values`` to ``key``, and their tensors to the list, if possible."""
     for x in values:

@@ -1,6 +1,5 @@
 """Argument checks that the fused functions share. They run before anything is written."""
 
-import numbers
 from collections.abc import Sequence
 from typing import Any
 
@@ -68,8 +67,6 @@ def as_coefficient(name: str, value: Any, other_name: str, other: Tensor) -> Any
     if isinstance(value, Tensor):
         check_broadcasts(name, value, other_name, other, integers=True)
         return value
-    if isinstance(value, numbers.Complex):  # NumPy's scalars
-        return float(value) if isinstance(value, numbers.Real) else complex(value)
     raise TypeError(f"{name} must be a number or a tensor, not {type(value).__name__}")
 
 

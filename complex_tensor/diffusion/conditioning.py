@@ -10,7 +10,7 @@ from complex_tensor._compat.autograd import needs_autograd
 from complex_tensor._compat.eager import MODES, is_watched
 from complex_tensor._compat.tracing import in_graph
 from complex_tensor._core.tensor import ComplexTensor
-from complex_tensor._fused.replay import replayed
+from complex_tensor._fused.entry import public
 from complex_tensor._ops.diffusion import formulas
 from complex_tensor._ops.diffusion.op import run
 from complex_tensor.diffusion._checks import (
@@ -22,8 +22,7 @@ from complex_tensor.diffusion._checks import (
 )
 
 
-@in_graph
-@replayed
+@public
 def modulate(x: Tensor, scale: Tensor, shift: Tensor, *, scale_constant: complex = 1) -> Tensor:
     """``x * (scale_constant + scale) + shift``.
 
@@ -46,8 +45,7 @@ def modulate(x: Tensor, scale: Tensor, shift: Tensor, *, scale_constant: complex
     return run(formulas.MODULATE, operands).flatten(1, 2)
 
 
-@in_graph
-@replayed
+@public
 def residual_gate_add(residual: Tensor, update: Tensor, gate: Tensor) -> Tensor:
     """``residual + update * gate``, with the residual's shape and order of dims in memory."""
     check_tensor("residual", residual)
@@ -81,8 +79,7 @@ def adaln(x: Tensor, cond: Tensor, w_scale: Tensor, w_shift: Tensor) -> Tensor:
     return modulate(x, mixed_matmul(cond, w_scale), mixed_matmul(cond, w_shift))
 
 
-@in_graph
-@replayed
+@public
 def ada_values(table: Tensor, timestep: Tensor) -> tuple[Tensor, ...]:
     """N contiguous (B, L, D) tensors: row n of ``table`` plus slice n of ``timestep``.
 
@@ -101,8 +98,7 @@ def ada_values(table: Tensor, timestep: Tensor) -> tuple[Tensor, ...]:
     return tuple(x if needs_autograd(x) else x.detach() for x in values.unbind())
 
 
-@in_graph
-@replayed
+@public
 def rope(x: Tensor, freqs: Tensor) -> Tensor:
     """``x`` rotated by the complex ``freqs``, in the dtype of ``x``.
 

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from complex_tensor._compat.tracing import in_graph
-from complex_tensor._fused.replay import replayed
+from complex_tensor._fused.entry import public
 from complex_tensor._ops.diffusion import formulas
 from complex_tensor._ops.diffusion.fusion import Fusion
 from complex_tensor._ops.diffusion.op import constant_beside, run
@@ -31,8 +31,7 @@ def sinusoid(t: Tensor, freqs: Tensor) -> Tensor:
     return run(formulas.SINUSOID, (mixed_matmul(t, freqs),))
 
 
-@in_graph
-@replayed
+@public
 def timestep_embedding(
     t: Tensor,
     dim: int,
@@ -51,8 +50,7 @@ def timestep_embedding(
     return F.pad(embedding, (0, 1)) if dim % 2 else embedding
 
 
-@in_graph
-@replayed
+@public
 def timestep_phasor(
     t: Tensor,
     dim: int,

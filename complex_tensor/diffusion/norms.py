@@ -13,11 +13,10 @@ import torch
 from torch import Tensor
 
 from complex_tensor._compat.dispatch import OpOverload, intercept
-from complex_tensor._compat.tracing import in_graph
 from complex_tensor._compat.transforms import intercept_in_transforms
 from complex_tensor._core.operands import form_of
 from complex_tensor._core.tensor import part_dtype_of
-from complex_tensor._fused.replay import replayed
+from complex_tensor._fused.entry import public
 from complex_tensor._ops.norms.op import GroupNorm, RowNorm, SelectedNorm
 from complex_tensor._parts.dtypes import widened
 from complex_tensor.diffusion._checks import check_tensor, shape_error
@@ -26,8 +25,7 @@ from complex_tensor.diffusion.conditioning import check_modulation
 aten = torch.ops.aten
 
 
-@in_graph
-@replayed
+@public
 def layer_norm(
     x: Tensor,
     normalized_shape: int | Sequence[int],
@@ -45,8 +43,7 @@ def layer_norm(
     return RowNorm(dims, True, float(eps), whiten and x.is_complex())(x, weight, bias, None, None)
 
 
-@in_graph
-@replayed
+@public
 def rms_norm(
     x: Tensor,
     normalized_shape: int | Sequence[int],
@@ -60,8 +57,7 @@ def rms_norm(
     return RowNorm(dims, False, float(eps), whiten and x.is_complex())(x, weight, None, None, None)
 
 
-@in_graph
-@replayed
+@public
 def group_norm(
     x: Tensor,
     num_groups: int,
@@ -84,8 +80,7 @@ def group_norm(
     return GroupNorm(num_groups, float(eps), whiten and x.is_complex())(x, weight, bias)
 
 
-@in_graph
-@replayed
+@public
 def layer_norm_modulate(
     x: Tensor,
     scale: Tensor,
@@ -107,8 +102,7 @@ def layer_norm_modulate(
     return RowNorm(1, True, float(eps), whiten and x.is_complex())(x, weight, bias, scale, shift)
 
 
-@in_graph
-@replayed
+@public
 def layer_norm_modulate_select(
     x: Tensor,
     index: Tensor,

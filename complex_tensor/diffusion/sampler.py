@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from complex_tensor._compat.tracing import in_graph
 from complex_tensor._core.operands import visible_part_dtype
-from complex_tensor._fused.replay import replayed, replayed_with_writes
+from complex_tensor._fused.entry import public, public_with_writes
 from complex_tensor._ops.diffusion import formulas
 from complex_tensor._ops.diffusion.op import run, run_into
 from complex_tensor.diffusion._checks import (
@@ -22,8 +22,7 @@ from complex_tensor.diffusion._checks import (
 Coefficient = complex | Tensor
 
 
-@in_graph
-@replayed_with_writes
+@public_with_writes
 def euler_step(
     latent: Tensor, velocity: Tensor, dt: Coefficient, *, out: Tensor | None = None
 ) -> Tensor:
@@ -35,8 +34,7 @@ def euler_step(
     return run_into(out, formulas.EULER_STEP, (latent, velocity, dt))
 
 
-@in_graph
-@replayed_with_writes
+@public_with_writes
 def cfg_combine_(residual: Tensor, v_cond: Tensor, v_uncond: Tensor, beta: Coefficient) -> Tensor:
     """Set ``residual`` to ``residual + v_uncond + beta * (v_cond − v_uncond)``, and return it."""
     check_tensor("residual", residual)
@@ -48,8 +46,7 @@ def cfg_combine_(residual: Tensor, v_cond: Tensor, v_uncond: Tensor, beta: Coeff
     )
 
 
-@in_graph
-@replayed
+@public
 def unipc_step(
     sample: Tensor,
     velocity: Tensor,
@@ -84,15 +81,14 @@ def unipc_step(
     for name, values, count in (("c", c, 5), ("p", p, 3)):
         if len(values) != count:
             raise ValueError(f"{name} must hold {count} coefficients, not {len(values)}")
-        for coefficient in values.unbind() if isinstance(values, Tensor) else values:
+        for coefficient in values.tolist() if isinstance(values, np.ndarray) else values:
             coefficients.append(as_coefficient(name, coefficient, "sample", sample))
     operands = (sample, velocity, *history[: len(names)], sigma, *coefficients)
     following, m, last = run(formulas.UNIPC[corrector_order][predictor_order - 1], operands)
     return following, m, last
 
 
-@in_graph
-@replayed_with_writes
+@public_with_writes
 def teacher_force_first_frame_(video: Tensor, cond: Tensor) -> Tensor:
     """Set frame 0 of ``video``, (B, C, F, H, W), to ``cond``, and return ``video``.
 
@@ -113,8 +109,7 @@ def teacher_force_first_frame_(video: Tensor, cond: Tensor) -> Tensor:
     return video
 
 
-@in_graph
-@replayed_with_writes
+@public_with_writes
 def decode_postprocess(decoded: Tensor, *, out: Tensor | None = None) -> Tensor:
     """``(x + 1) / 2`` in [0, 1] for all frames of (B, C, F, H, W) but the first, in float32."""
     _check_video("decoded", decoded)

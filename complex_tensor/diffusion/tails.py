@@ -5,17 +5,13 @@ import functools
 import torch
 from torch import Tensor
 
-from complex_tensor._compat.autograd import needs_autograd
-from complex_tensor._compat.tracing import in_graph
-from complex_tensor._core.tensor import ComplexTensor, part_dtype_of, split
-from complex_tensor._fused.replay import replayed_with_writes
-from complex_tensor._kernels.runtime import can_launch
+from complex_tensor._fused.entry import public_with_writes
 from complex_tensor._ops.diffusion import formulas
 from complex_tensor._ops.diffusion.op import (
     constant_beside,
     run_into,
 )
-from complex_tensor._ops.pad.op import copy_behind_zeros
+from complex_tensor._ops.pad.op import BehindZeros
 from complex_tensor._parts.dtypes import COMPLEX_DTYPE, PART_DTYPE
 from complex_tensor.diffusion._checks import (
     check_broadcasts,
@@ -26,8 +22,7 @@ from complex_tensor.diffusion._checks import (
 )
 
 
-@in_graph
-@replayed_with_writes
+@public_with_writes
 def pack_tail(tail: Tensor, flat_dim: int, *, out: Tensor | None = None) -> Tensor:
     """A vector of ``flat_dim`` elements: zeros, and then the elements of ``tail``."""
     check_tensor("tail", tail)
@@ -36,20 +31,14 @@ def pack_tail(tail: Tensor, flat_dim: int, *, out: Tensor | None = None) -> Tens
     if start < 0:
         raise ValueError(f"tail has shape {tuple(tail.shape)}, which does not fit in ({flat_dim},)")
     check_out(out, (flat_dim,), tail)
-    if out is None and (source := _as_rows(tail)) is not None:
-        packed = tail.new_empty(flat_dim)
-        if (target := _as_rows(packed)) is not None:
-            copy_behind_zeros(source, target)
-            return packed
     if out is None:
-        return torch.constant_pad_nd(tail.reshape(-1), (start, 0))
+        return BehindZeros()(tail, flat_dim)
     run_into(out[start:].view(tail.shape), formulas.COPY, (tail,))
     out[:start].zero_()
     return out
 
 
-@in_graph
-@replayed_with_writes
+@public_with_writes
 def extract_tail(
     flat: Tensor, tail_numel: int, dtype: torch.dtype | None = None, *, out: Tensor | None = None
 ) -> Tensor:
@@ -66,8 +55,7 @@ def extract_tail(
     return run_into(out, formulas.COPY, (flat[flat.shape[0] - tail_numel :],), dtype)
 
 
-@in_graph
-@replayed_with_writes
+@public_with_writes
 def add_bias_zero_tail(
     x: Tensor, bias: Tensor, valid_cols: int, *, out: Tensor | None = None
 ) -> Tensor:
@@ -84,8 +72,7 @@ def add_bias_zero_tail(
     return run_into(out, formulas.ADD_BIAS_ZERO_TAIL, (x, bias, offset))
 
 
-@in_graph
-@replayed_with_writes
+@public_with_writes
 def add_bias_pair(
     x: Tensor, bias_a: Tensor, bias_b: Tensor, *, out: Tensor | None = None
 ) -> Tensor:
@@ -95,15 +82,3 @@ def add_bias_pair(
     check_broadcasts("bias_b", bias_b, "x", x)
     check_out(out, x.shape, x)
     return run_into(out, formulas.ADD_BIAS_PAIR, (x, bias_a, bias_b))
-
-
-def _as_rows(x: Tensor) -> Tensor | None:
-    """The memory of a dense ``x`` as a real row for each plane, if a kernel may use it."""
-    if needs_autograd(x) or not can_launch(x._parts if type(x) is ComplexTensor else x):
-        return None
-    if x.is_conj() or not (x.is_contiguous() and x.numel() and part_dtype_of(x) in COMPLEX_DTYPE):
-        return None
-    if not x.is_complex():
-        return x.view(1, -1)
-    parts, planar, _ = split(x)
-    return parts.view(2, -1) if planar else parts.movedim(0, -1).view(1, -1)

@@ -9,8 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from complex_tensor import diffusion
-from complex_tensor._compat.autograd import in_transform
-from complex_tensor._compat.eager import MODES, is_watched
+from complex_tensor._compat.eager import MODES, TRANSFORMS, current_cuda_stream, is_watched
 from complex_tensor._core.tensor import ComplexTensor, join, part_dtype_of
 from complex_tensor._parts.dtypes import widened
 from complex_tensor.nn.linear import Linear
@@ -180,7 +179,8 @@ class RotaryEmbedding(nn.Module):
         if positions is not None:
             return _phasors(positions, *settings)
         if _may_cache(x):
-            return _cached_phasors(x.shape[-2], x.device, *settings)
+            stream = current_cuda_stream(x.get_device()) if x.is_cuda else None
+            return _cached_phasors(x.shape[-2], x.device, stream, *settings)
         return _phasors(torch.arange(x.shape[-2], device=x.device), *settings)
 
 
@@ -195,12 +195,15 @@ def _phasors(
 
 def _may_cache(x: Tensor) -> bool:
     """A tracer's tensors must not outlive it, and a CUDA graph must own what it reads."""
-    if torch.compiler.is_compiling() or is_watched(MODES) or in_transform():
+    if torch.compiler.is_compiling() or is_watched(MODES | TRANSFORMS):
         return False
     return not (x.is_cuda and torch.cuda.is_current_stream_capturing())
 
 
 @functools.lru_cache(maxsize=8)
-def _cached_phasors(length: int, device: torch.device, *settings: Any) -> Tensor:
+def _cached_phasors(
+    length: int, device: torch.device, stream: int | None, *settings: Any
+) -> Tensor:
+    """Each stream has its own, since nothing orders its reads with another's writes and frees."""
     with torch.inference_mode(False):
         return _phasors(torch.arange(length, device=device), *settings)

@@ -103,8 +103,6 @@ class _BatchNorm(nn.Module):
                 )
             off = Pair(centred(z.re, dims), centred(z.im, dims))
             moments = covariance(off, dims)
-            if self.track_running_stats:
-                self._track(z, dims, moments, count)
         else:
             mean = parts(self.running_mean)
             off = Pair(z.re - mean.re, z.im - mean.im)
@@ -115,7 +113,10 @@ class _BatchNorm(nn.Module):
             a, b, c, d = entries(self.weight)
             bias = parts(self.bias)
             re, im = a * re + b * im + bias.re, c * re + d * im + bias.im
-        return from_value(Pair(re, im), form)
+        out = from_value(Pair(re, im), form)
+        if self.training and self.track_running_stats:
+            self._track(z, dims, moments, count)
+        return out
 
     def _check(self, input: Tensor) -> None:
         if not input.is_complex():
@@ -126,6 +127,9 @@ class _BatchNorm(nn.Module):
                 f"input has shape {tuple(input.shape)}, but must have {dims} dims "
                 f"and begin with (N, {self.num_features})"
             )
+        for own in (self.weight, self.running_var):
+            if own is not None and own.device != input.device:
+                raise ValueError(f"input is on {input.device}, but the layer is on {own.device}")
 
     @torch.no_grad()
     def _track(self, z: Pair, dims: list[int], moments: Covariance, count: int) -> None:
