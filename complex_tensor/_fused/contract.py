@@ -100,9 +100,11 @@ class FusedOp:
         """The result, or a tuple of them, with every kind of derivative."""
         if function_mode_goes_first():
             return handle_torch_function(FusedOp.__call__, (), self, *tensors)
-        if not self._launches:
-            return self._call(*tensors)
-        return _without_grad(self, self._call, *tensors)
+        call = _bindings(self, self._bind, *tensors)
+        if not (call.casts or is_any_autocast_enabled()):
+            return call.run(tensors)
+        with autocast_off():
+            return call.run(with_dtype(tensors, call.form.dtype) if call.casts else tensors)
 
     def takes(self, *tensors: Any) -> bool:
         """Whether a call with these tensors would now run ``forward``."""
@@ -152,15 +154,6 @@ class FusedOp:
             ]
         return call
 
-    def _call(self, *tensors: Any) -> Any:
-        call = _bindings(self, self._bind, *tensors)
-        if call.casts:
-            tensors = with_dtype(tensors, call.form.dtype)
-        if not is_any_autocast_enabled():
-            return call.run(tensors)
-        with autocast_off():
-            return call.run(tensors)
-
 
 class _Call(Constant):
     """An op with what follows from the signature of its tensors."""
@@ -170,19 +163,23 @@ class _Call(Constant):
         self.inputs: Any = None
         """Each tensor's gradient, and whether it is a ``ComplexTensor``; None to run ``plain``."""
         self.outputs = 0
-        self.replay = Replayer().call
+        self.replayer = Replayer()
 
     def run(self, tensors: Sequence[Any]) -> Any:
         op = self.op
         if self.inputs is not None:
             needed = [isinstance(x, Tensor) and x.requires_grad for x in tensors]
             if not (torch.is_grad_enabled() and any(needed)):
-                return self.results(self.replay(None, self.forward, *tensors))
+                return self.results(self.launch(tensors))
             if (reads := op.reads(needed, self.outputs)) is not None:
                 return _Launched.apply((self, reads), *tensors)
         if op._launches:
             note_path("torch")
         return op.plain(self.form, *tensors)
+
+    def launch(self, tensors: Sequence[Any]) -> Any:
+        # This object comes back only for its own signature, which so needs no second look-up.
+        return self.replayer.call_again(self.forward, tensors)
 
     def results(self, outputs: Sequence[Any]) -> Any:
         return outputs[0] if self.op.results == 1 else tuple(outputs[: self.op.results])
@@ -225,7 +222,7 @@ class _Launched(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, bound: tuple[_Call, Collection[int]], *tensors: Any) -> Any:
         call, reads = bound
-        outputs = call.replay(None, call.forward, *tensors)
+        outputs = call.launch(tensors)
         values = (*tensors, *outputs)
         ctx.call, ctx.numbers = call, [None if isinstance(x, Tensor) else x for x in values]
         ctx.save_for_backward(
@@ -241,7 +238,7 @@ class _Launched(torch.autograd.Function):
             if call.op.one_dtype:
                 grads = with_dtype(grads, call.form.dtype)
             if not (torch.is_grad_enabled() or is_watched(TRANSFORMS)):
-                results = call.replay(needed, partial(call.backward, needed), grads, saved)
+                results = call.replayer.call(needed, partial(call.backward, needed), grads, saved)
                 if results is not None:
                     return None, *results
             # The needed gradients do not depend on what was not saved, so zeros can stand in.
@@ -252,4 +249,4 @@ class _Launched(torch.autograd.Function):
             return None, *plain_gradients(partial(call.op.plain, call.form), tensors, needed, grads)
 
 
-_without_grad, _bindings = Replayer().call, Replayer(below_autograd=True).call
+_bindings = Replayer(below_autograd=True).call

@@ -62,6 +62,7 @@ class Replayer:
         self.writes, self.below_autograd = writes, below_autograd
         # True marks a signature that was seen once, and False one that cannot be replayed.
         self.records: BoundedCache[_Record | bool] = BoundedCache(MAX_SIGNATURES)
+        self._only: _Record | None = None
 
     @never_compile
     def call(
@@ -103,6 +104,17 @@ class Replayer:
                 torch.autograd.graph.increment_version(result)
             return result
         return function(*args, **kwargs)
+
+    def call_again(self, function: Callable[..., Any], args: Sequence[Any]) -> Any:
+        """``call`` for a caller that knows the signature to be that of its earlier calls."""
+        if (record := self._only) is None:
+            result = self.call(None, function, *args)
+            records = [x for key, x in list(self.records.items()) if key[0] is None]
+            self._only = next((x for x in records if type(x) is _Record), None)
+            return result
+        for path in record.paths:
+            note_path(path)
+        return record.run(*[x for x in args if isinstance(x, Tensor)])
 
     def _learn(self, signature: Any, seen: Any, tensors: list[Any], run: Callable[[], Any]) -> Any:
         if not seen:
