@@ -1,25 +1,14 @@
-"""``ComplexTensor`` parameters and buffers: ``convert``, and the moves and casts of a module."""
+"""``convert``: giving a module ``ComplexTensor`` parameters and buffers."""
 
-from collections.abc import Callable
 from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 
-from complex_tensor._compat.modules import (
-    Conversion,
-    around_apply,
-    can_set_data,
-    local_shard,
-    own_buffers,
-    own_parameters,
-    refresh_cached_parameters,
-    requested_cast,
-    with_local_shard,
-)
+from complex_tensor._compat.modules import own_buffers, own_parameters, refresh_cached_parameters
 from complex_tensor._core.protocols import user_attributes
 from complex_tensor._core.tensor import ComplexTensor, split, wrap
-from complex_tensor._parts.dtypes import PART_DTYPE, check_part_dtype
+from complex_tensor._parts.dtypes import check_part_dtype
 
 Module = TypeVar("Module", bound=nn.Module)
 
@@ -95,64 +84,3 @@ def _check_convertible(tensor: Tensor, name: str) -> None:
         raise TypeError(f"module.{name} must be a dense tensor, not {tensor.layout}")
     if type(tensor) not in (Tensor, nn.Parameter, ComplexTensor):
         raise TypeError(f"module.{name} is a {type(tensor).__name__}, which cannot be converted")
-
-
-def _casting_parts(conversion: Conversion) -> Conversion:
-    """``conversion``, except that a dtype, real or complex, is the dtype of a tensor's parts."""
-    cast = requested_cast(conversion)
-    if cast is None:
-        return conversion
-    part_dtype = PART_DTYPE.get(cast.dtype, cast.dtype)
-
-    def cast_parts(tensor: Tensor) -> Tensor:
-        if isinstance(shard := local_shard(tensor), ComplexTensor):
-            return with_local_shard(tensor, cast_parts(shard))
-        if not isinstance(tensor, ComplexTensor):
-            return conversion(tensor)
-        check_part_dtype(part_dtype, "the dtype of a module with ComplexTensors")
-        z: Tensor = tensor.cast_parts(part_dtype)
-        if cast.memory_format is not None and z.dim() in (4, 5):
-            z = z.to(memory_format=cast.memory_format)
-        return z.to(cast.device, non_blocking=cast.non_blocking)
-
-    return cast_parts
-
-
-@torch.no_grad()
-def _converted_parameter(parameter: ComplexTensor, conversion: Conversion) -> Tensor:
-    """``parameter`` with new memory, or a new parameter where native makes one too."""
-    values, grad = conversion(parameter), parameter.grad
-    converted: Tensor = parameter
-    if isinstance(values, ComplexTensor) and can_set_data(parameter, values):
-        parameter.data = values
-    else:
-        converted = nn.Parameter(values, parameter.requires_grad)
-    if grad is not None and converted is parameter:
-        grad.data = conversion(grad)
-    elif grad is not None:
-        converted.grad = conversion(grad)
-    return converted
-
-
-def _apply(
-    proceed: Callable[[Conversion], nn.Module], module: nn.Module, conversion: Conversion
-) -> nn.Module:
-    parameters = own_parameters(module)
-    held = {name: p for name, p in parameters.items() if isinstance(p, ComplexTensor)}
-    tensors = (*parameters.values(), *own_buffers(module).values())
-    if any(
-        isinstance(x, ComplexTensor) or isinstance(local_shard(x), ComplexTensor) for x in tensors
-    ):
-        conversion = _casting_parts(conversion)
-    if not held or torch.__future__.get_overwrite_module_params_on_conversion():
-        return proceed(conversion)
-    # Torch would use `swap_tensors`, which fails while a graph or compiled code knows the tensor.
-    converted = {name: _converted_parameter(p, conversion) for name, p in held.items()}
-    parameters.update(dict.fromkeys(held))
-    try:
-        return proceed(conversion)
-    finally:
-        parameters.update(converted)
-
-
-around_apply(_apply)

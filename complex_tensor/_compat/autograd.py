@@ -10,6 +10,7 @@ from torch._functorch import eager_transforms
 from torch.autograd import forward_ad
 
 in_transform = torch._C._are_functorch_transforms_active
+current_node = torch._C._current_autograd_node
 
 
 def is_transformed(tensor: Tensor) -> bool:
@@ -53,6 +54,11 @@ def may_batch_tangents() -> bool:
     return torch._C._vmapmode_decrement_nesting() > 0
 
 
+def bump_versions(tensors: list[Tensor]) -> None:
+    """Tell autograd that these tensors were written."""
+    torch.autograd.graph.increment_version(tensors)
+
+
 def hook_once(tensor: Tensor, hook: Callable[..., Any]) -> None:
     if torch.is_grad_enabled() and hook not in (tensor._backward_hooks or {}).values():
         tensor.register_hook(hook)
@@ -66,20 +72,20 @@ def allow_writes(view: Tensor, source: Tensor) -> None:
     _autograd._set_creation_meta(view, origin)
 
 
-def replay_views() -> None:
-    """From now on in this thread, have autograd rebuild views by their ops, not by their strides.
-
-    To differentiate a write to a view, autograd takes the same view of the base's gradient. The
-    strides of a view of planar parts mean nothing in a gradient of another layout.
-    """
-    torch._C._set_view_replay_enabled(True)
-
-
-def differentiating_write_to_view() -> bool:
-    node = torch._C._current_autograd_node()
+def is_write_to_view(node: Any) -> bool:
     return node is not None and node.name().endswith("CopySlices")
 
 
-def differentiating_view_as_real() -> bool:
-    node = torch._C._current_autograd_node()
-    return node is not None and node.name().startswith("ViewAsRealBackward")
+def differentiating_write_to_view() -> bool:
+    return is_write_to_view(current_node())
+
+
+def base_of(tensor: Tensor) -> Tensor:
+    """The tensor that autograd takes ``tensor`` for a view of, or itself."""
+    return tensor if tensor._base is None else tensor._base
+
+
+def with_views_replayed(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Have autograd rebuild the views that ``function`` takes by their ops, not their strides."""
+    with torch.autograd._force_original_view_tracking(True):
+        return function(*args, **kwargs)

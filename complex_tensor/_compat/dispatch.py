@@ -1,7 +1,9 @@
 """The dispatcher: a key of our own above autograd, and torch's decompositions."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any, TypeVar
 
 import torch
@@ -16,17 +18,11 @@ __all__ = ["OpOverload", "OpOverloadPacket", "TorchDispatchMode", "tree_leaves",
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# Every ComplexTensor carries this key. It lies above autocast and autograd, and torch itself
-# registers nothing on it. Ops without a kernel there skip it at no cost.
-_KEY_NAME = "DeferredInit"
-INTERCEPT_KEY: Any = torch._C._parse_dispatch_key(_KEY_NAME)
+# Every ComplexTensor carries this key, which lies above autocast and autograd. Torch keeps it for
+# torchdistx and registers nothing on it. Ops without a kernel there skip it at no cost.
+INTERCEPT_KEY_NAME = "DeferredInit"
+INTERCEPT_KEY: Any = torch._C._parse_dispatch_key(INTERCEPT_KEY_NAME)
 INTERCEPT_KEYS = DispatchKeySet(INTERCEPT_KEY)
-_KEYS_BELOW = torch._C._dispatch_keyset_full_after(INTERCEPT_KEY)
-
-_fallthrough = torch.library.Library("_", "IMPL")
-if not torch._C._dispatch_has_backend_fallback(INTERCEPT_KEY):
-    _fallthrough.fallback(torch.library.fallthrough_kernel, _KEY_NAME)
-_interceptors = torch.library.Library("aten", "IMPL")
 
 
 def never_compile(function: Function) -> Function:
@@ -36,22 +32,59 @@ def never_compile(function: Function) -> Function:
     return function
 
 
-def intercept(op: OpOverload) -> Callable[[Function], Function]:
-    """Run ``handler(proceed, *args, **kwargs)`` for calls of ``op`` that have a ComplexTensor.
+class Interceptors:
+    """Handlers on one dispatch key. Torch knows nothing of them before ``install``.
 
-    The handler runs above autocast and autograd, and before a composite op is decomposed.
+    ``handler(proceed, *args, **kwargs)`` runs in the place of the op, and
     ``proceed(*args, **kwargs)`` goes on with the op itself, on operands of the same kinds.
     """
 
-    def register(handler: Function) -> Function:
+    def __init__(self, key: str, *, passes_through: bool = False) -> None:
+        self.key, self._passes_through = key, passes_through
+        self.handlers: dict[OpOverload, Callable[..., Any]] = {}
+        self._library: torch.library.Library | None = None
+
+    def add(self, op: OpOverload, handler: Callable[..., Any]) -> None:
+        if op in self.handlers:
+            raise ValueError(f"op {op} is already intercepted on the key {self.key}")
+        self.handlers[op] = handler
+        if self._library is not None:
+            self._register(self._library, op)
+
+    def install(self) -> None:
+        if self._library is not None:
+            self._library._destroy()  # an interrupt cut the last try short
+        self._library = torch.library.Library("aten", "IMPL")
+        for op in self.handlers:
+            self._register(self._library, op)
+
+    def _register(self, library: torch.library.Library, op: OpOverload) -> None:
+        handler = self.handlers[op]
+        below = torch._C._dispatch_keyset_full_after(torch._C._parse_dispatch_key(self.key))
+        usual = None if self._passes_through else torch.library.get_kernel(op, self.key)
+
         @never_compile
         def kernel(keys: DispatchKeySet, /, *args: Any, **kwargs: Any) -> Any:
-            def proceed(*args: Any, **kwargs: Any) -> Any:
-                return op.redispatch(keys & _KEYS_BELOW, *args, **kwargs)
+            if usual is None:
+                return handler(partial(op.redispatch, keys & below), *args, **kwargs)
+            return handler(partial(usual.call_boxed, keys), *args, **kwargs)
 
-            return handler(proceed, *args, **kwargs)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
+            library.impl(op, kernel, self.key, with_keyset=True)
 
-        _interceptors.impl(op, kernel, _KEY_NAME, with_keyset=True)
+
+INTERCEPTORS = Interceptors(INTERCEPT_KEY_NAME, passes_through=True)
+
+
+def intercept(op: OpOverload) -> Callable[[Function], Function]:
+    """Add a handler for the calls of ``op`` that have a ComplexTensor.
+
+    It runs above autocast and autograd, and before a composite op is decomposed.
+    """
+
+    def register(handler: Function) -> Function:
+        INTERCEPTORS.add(op, handler)
         return handler
 
     return register
@@ -85,6 +118,19 @@ def overloads_of(packet: OpOverloadPacket) -> list[OpOverload]:
     """The overloads that the dispatcher knows, which leaves out those of TorchScript alone."""
     overloads = [getattr(packet, name) for name in packet.overloads()]
     return [op for op in overloads if torch._C._dispatch_has_kernel(op.name())]
+
+
+def aten_overloads(prefix: str = "") -> Iterator[OpOverload]:
+    """Every aten overload whose name starts with ``prefix``."""
+    for qualified in torch._C._dispatch_get_all_op_names():
+        if qualified.startswith(f"aten::{prefix}"):
+            name, _, overload = qualified.removeprefix("aten::").partition(".")
+            yield getattr(getattr(torch.ops.aten, name), overload or "default")
+
+
+def foreach_overloads() -> list[OpOverload]:
+    """Every ``_foreach_*`` overload but those with ``out=``, which no Python function reaches."""
+    return [op for op in aten_overloads("_foreach_") if not op.name().endswith("out")]
 
 
 def sibling_overloads(op: OpOverload, suffix: str = "") -> list[OpOverload]:

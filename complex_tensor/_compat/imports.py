@@ -41,9 +41,3 @@ def when_imported(name: str, action: Callable[[ModuleType], None]) -> None:
         action(sys.modules[name])
     else:
         sys.meta_path.insert(0, _Watcher(name, action))
-
-
-def calling_function() -> str:
-    """The module and name of the function that called the caller."""
-    frame = sys._getframe(2)
-    return f"{frame.f_globals.get('__name__')}.{frame.f_code.co_name}"

@@ -7,10 +7,9 @@ import torch
 from torch import Tensor
 
 from complex_tensor._compat.autograd import in_transform
-from complex_tensor._compat.dispatch import INTERCEPT_KEY, OpOverload, never_compile
+from complex_tensor._compat.dispatch import INTERCEPT_KEY, Interceptors, OpOverload
 
-_ENTRY_KEY = "FuncTorchDynamicLayerFrontMode"
-_kernels = torch.library.Library("aten", "IMPL")
+TRANSFORM_INTERCEPTORS = Interceptors("FuncTorchDynamicLayerFrontMode")
 
 
 def unwrapped(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
@@ -33,24 +32,17 @@ def intercept_in_transforms(
     Calls for which ``when(*args)`` is false go their usual way.
     """
 
-    def applies(*args: Any) -> bool:
-        values = (x for arg in args for x in (arg if isinstance(arg, list) else (arg,)))
-        inner = (torch.func.debug_unwrap(x) for x in values if isinstance(x, Tensor))
-        return any(torch._C._dispatch_keys(x).has(INTERCEPT_KEY) for x in inner) and when(*args)
+    def choose(proceed: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        return (handler if _holds_ours(args) and when(*args) else proceed)(*args, **kwargs)
 
-    divert_in_transforms(op, handler, applies)
+    TRANSFORM_INTERCEPTORS.add(op, choose)
 
 
-def divert_in_transforms(
-    op: OpOverload, handler: Callable[..., Any], when: Callable[..., bool]
-) -> None:
-    """Inside torch.func, run ``handler(*args)`` for ``op`` on any tensors if ``when(*args)``."""
-    usual = torch.library.get_kernel(op, _ENTRY_KEY)
-
-    @never_compile
-    def kernel(keys: torch.DispatchKeySet, /, *args: Any, **kwargs: Any) -> Any:
-        if when(*args):
-            return handler(*args, **kwargs)
-        return usual.call_boxed(keys, *args, **kwargs)
-
-    _kernels.impl(op, kernel, _ENTRY_KEY, with_keyset=True)
+def _holds_ours(values: Sequence[Any]) -> bool:
+    for x in values:
+        if isinstance(x, Tensor) and x.dtype.is_complex:
+            if torch._C._dispatch_keys(torch.func.debug_unwrap(x)).has(INTERCEPT_KEY):
+                return True
+        elif type(x) is list and _holds_ours(x):
+            return True
+    return False

@@ -8,13 +8,24 @@ from torch import Tensor
 from torch._C import DispatchKey, DispatchKeySet
 from torch._subclasses.fake_tensor import FakeTensor
 
-from complex_tensor._compat.dispatch import INTERCEPT_KEYS, TorchDispatchMode, never_compile
+from complex_tensor._compat.dispatch import (
+    INTERCEPT_KEYS,
+    OpOverload,
+    TorchDispatchMode,
+    never_compile,
+)
+from complex_tensor._compat.patching import TENSORS
 
 Wrapper = TypeVar("Wrapper", bound=Tensor)
 
 BCOMPLEX32: torch.dtype | None = getattr(torch, "bcomplex32", None)
 NO_TORCH_FUNCTION: Any = torch._C._disabled_torch_function_impl
 
+PARAMETER_FLAG = "_is_param"
+"""The attribute that makes ``isinstance(z, nn.Parameter)`` true for a tensor subclass."""
+
+stored_data: Any = torch._C.TensorBase.data
+stored_grad: Any = torch._C.TensorBase.grad
 shares_storage = torch._C._is_alias_of  # type: ignore[attr-defined]
 _make_wrapper_subclass = Tensor._make_wrapper_subclass
 _has_storage = torch._C._has_storage
@@ -35,6 +46,8 @@ def make_wrapper(
     Some of torch's C++ code reads a tensor's storage without asking the dispatcher. It finds the
     values there if it could read them, and otherwise an empty storage that refuses access.
     """
+    if TENSORS.pending:
+        TENSORS.require()
     is_real = type(parts) is Tensor
     wrapper = _make_wrapper_subclass(
         cls,
@@ -81,6 +94,12 @@ def adopt_geometry(wrapper: Tensor, source: Tensor) -> None:
     mark_as_alias(wrapper, source)
 
 
+def set_wrapper_data(wrapper: Tensor, source: Tensor) -> None:
+    """``wrapper.data = source`` for all that torch knows of the two, which leaves out parts."""
+    with torch._C._ExcludeDispatchKeyGuard(INTERCEPT_KEYS):
+        stored_data.__set__(wrapper, source)
+
+
 def is_fake(tensor: Tensor) -> bool:
     return isinstance(tensor, FakeTensor)
 
@@ -90,11 +109,10 @@ def is_lazy_zero(tensor: Tensor) -> bool:
     return tensor._is_zerotensor()
 
 
-class _Rewrap(TorchDispatchMode):
-    def __init__(self, source: Tensor, rewrap: Callable[[Tensor], Tensor]) -> None:
+class _Answer(TorchDispatchMode):
+    def __init__(self, op: OpOverload, source: Tensor, answer: Callable[[], Tensor]) -> None:
         super().__init__()
-        self.source = source
-        self.rewrap = rewrap
+        self.op, self.source, self.answer = op, source, answer
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -102,12 +120,17 @@ class _Rewrap(TorchDispatchMode):
 
     @never_compile
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = op(*args, **(kwargs or {}))
-        is_the_view = op in (torch.ops.aten.alias.default, torch.ops.aten.detach.default)
-        return self.rewrap(result) if is_the_view and args[0] is self.source else result
+        is_the_view = op is self.op and args[0] is self.source
+        return self.answer() if is_the_view else op(*args, **(kwargs or {}))
+
+
+def as_view(op: OpOverload, source: Tensor, answer: Callable[[], Tensor], call: Any = None) -> Any:
+    """``answer()``, which autograd takes for the view ``op(source)``, or ``call(source)``."""
+    with _Answer(op, source, answer):
+        return (call or op)(source)
 
 
 def rewrapped_view(source: Tensor, rewrap: Callable[[Tensor], Tensor], detach: bool) -> Tensor:
     """``rewrap(source)``, which autograd takes for a view of ``source`` and so sees writes to."""
-    with _Rewrap(source, rewrap):
-        return source.detach() if detach else torch.ops.aten.alias.default(source)
+    op = torch.ops.aten.detach.default if detach else torch.ops.aten.alias.default
+    return as_view(op, source, lambda: rewrap(op(source)))

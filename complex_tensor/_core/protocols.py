@@ -10,14 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from complex_tensor._compat.imports import calling_function
-from complex_tensor._compat.training import PARAMETER_FLAG
-from complex_tensor._compat.wrapper import NO_TORCH_FUNCTION, is_fake
+from complex_tensor._compat.wrapper import NO_TORCH_FUNCTION, PARAMETER_FLAG, is_fake
 from complex_tensor._parts.dtypes import widened
 
-OWN_ATTRIBUTES = frozenset({"_parts", "_planar", "_signature", "_snapshot", PARAMETER_FLAG})
-# These copy the bytes at `data_ptr()` into a file, while they keep the tensor alive.
-_SAFETENSORS_READERS = ("safetensors.torch._to_ndarray", "safetensors.torch._tobytes")
+OWN_ATTRIBUTES = frozenset({"_parts", "_planar", "_signature", PARAMETER_FLAG})
 _STORAGES = (torch.UntypedStorage, torch.TypedStorage)
 
 
@@ -114,18 +110,7 @@ class Protocols(Tensor):
             self._check_native_memory("DLPack", BufferError)
         return self._native().__dlpack__(**options)
 
-    def is_complex(self) -> bool:
-        # Told yes, torch.distributed would hand its back end a `view_as_real`, which reads planar
-        # memory as pairs. Told no, it passes this tensor on, to the rules for collectives.
-        return not calling_function().startswith("torch.distributed.distributed_c10d.")
-
     def data_ptr(self) -> int:
-        caller = calling_function()
-        if caller in _SAFETENSORS_READERS:
-            self._snapshot = self.detach().as_interleaved().resolve_conj().resolve_neg()
-            return self._snapshot.data_ptr()
-        if caller.startswith("safetensors."):  # elsewhere it only compares addresses
-            return self._parts.data_ptr()
         self._check_native_memory("data_ptr()")
         return self._parts.data_ptr()
 

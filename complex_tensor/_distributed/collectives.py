@@ -10,17 +10,16 @@ from torch import Tensor
 
 from complex_tensor._compat.dispatch import OpOverload, schema_of, tree_leaves, tree_map
 from complex_tensor._compat.distributed import (
-    allow_bfloat16_buckets,
     collective_ops,
     is_coalescing,
     reduction_name,
     wait_for,
 )
 from complex_tensor._compat.imports import when_imported
-from complex_tensor._compat.wrapper import BCOMPLEX32
+from complex_tensor._compat.patching import PAIRS, TENSORS
 from complex_tensor._core.operands import is_complex, parts_of, wrap_new
 from complex_tensor._core.rule_table import Implementation, Rule, add_rule
-from complex_tensor._core.tensor import is_planar, split, wrap
+from complex_tensor._core.tensor import is_planar, part_dtype_of, split, wrap
 from complex_tensor._rules.writes import write
 
 _LINEAR_REDUCTIONS = ("sum", "avg", "premul_sum")
@@ -98,8 +97,8 @@ def _eager(op: OpOverload, receives: bool) -> Implementation:
     def collective(*args: Any, **kwargs: Any) -> Any:
         given = _named_arguments(op, args, kwargs)
         targets = tree_leaves(args[0]) if receives else []
-        if any(z.dtype == BCOMPLEX32 for z in targets):  # DDP begins with a broadcast
-            allow_bfloat16_buckets()
+        if any(z.is_complex() and part_dtype_of(z) == torch.bfloat16 for z in targets):
+            PAIRS.require()  # DDP begins with a broadcast, and then views its buckets as complex
         staged = [z for z in targets if is_complex(z) and not _is_wire_ready(z)]
         if staged and is_coalescing(given["process_group"]):
             raise ValueError(
@@ -169,4 +168,4 @@ def _register_waits(_: ModuleType) -> None:
         add_rule(Rule(op, "collective", lambda z: z))
 
 
-when_imported("torch.distributed._functional_collectives", _register_waits)
+TENSORS.defer(lambda: when_imported("torch.distributed._functional_collectives", _register_waits))

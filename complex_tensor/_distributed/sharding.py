@@ -1,16 +1,14 @@
-"""``ComplexTensor`` as the shard of a DTensor, and as a parameter under FSDP2."""
+"""FSDP2's hooks for gathering a ``ComplexTensor`` parameter."""
 
+from types import MethodType
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from complex_tensor._compat.distributed import (
-    keep_placements_in_view_as_real,
-    reduce_fsdp_gradients_as_real,
-)
+from complex_tensor._compat.patching import FSDP
 from complex_tensor._core.operands import parts_of
-from complex_tensor._core.tensor import ComplexTensor, is_planar, join_values, part_dtype_of, wrap
+from complex_tensor._core.tensor import ComplexTensor, wrap
 
 # FSDP2 wants one tensor of the shard's shape, so each element of this dtype carries a pair.
 _PAIR_CARRIER = {2: torch.int32, 4: torch.int64, 8: torch.complex128}
@@ -36,23 +34,10 @@ def _after_all_gather(
     return wrap(pairs.movedim(-1, 0), planar=False), ()
 
 
-def _gradient_to_real(gradient: Tensor) -> Tensor:
-    return parts_of(gradient).movedim(0, -1) if gradient.is_complex() else gradient
+def _once_fsdp_is_patched(shard: ComplexTensor) -> Any:
+    FSDP.require()  # FSDP2 looks for the hook as soon as it shards a parameter
+    return MethodType(_before_all_gather, shard)
 
 
-def _gradient_from_real(gradient: Tensor, shard: Tensor) -> Tensor:
-    gradient = gradient.to(part_dtype_of(shard))
-    if not shard.is_complex():
-        return gradient
-    re, im = gradient.unbind(-1)
-    if isinstance(shard, ComplexTensor):
-        return join_values(re, im, is_planar(shard))
-    return torch.complex(re, im)
-
-
-ComplexTensor.fsdp_pre_all_gather = _before_all_gather  # type: ignore[attr-defined]
+ComplexTensor.fsdp_pre_all_gather = property(_once_fsdp_is_patched)  # type: ignore[attr-defined]
 ComplexTensor.fsdp_post_all_gather = _after_all_gather  # type: ignore[attr-defined]
-reduce_fsdp_gradients_as_real(
-    lambda shard: isinstance(shard, ComplexTensor), _gradient_to_real, _gradient_from_real
-)
-keep_placements_in_view_as_real()

@@ -11,13 +11,11 @@ import torch
 from torch import Tensor
 
 from complex_tensor._compat.autograd import (
-    differentiating_view_as_real,
     in_forward_mode,
     is_transformed,
 )
 from complex_tensor._compat.dispatch import OpOverload, tree_leaves, tree_map
 from complex_tensor._compat.transforms import (
-    divert_in_transforms,
     intercept_in_transforms,
     is_differentiated,
     unwrapped,
@@ -70,16 +68,3 @@ for _op in (
         partial(_on_complex_operands, _op),
         when=lambda *args: any(map(_needs_real_gradient, _tensors(args))),
     )
-
-
-def _is_bfloat16_gradient(pairs: Tensor) -> bool:
-    """Torch's derivative of ``view_as_real`` is ``view_as_complex``, which refuses bfloat16."""
-    return pairs.dtype == torch.bfloat16 and differentiating_view_as_real()
-
-
-def _join_pairs(pairs: Tensor) -> Tensor:
-    re, im = pairs.unbind(-1)
-    return join(re, im, planar=False)
-
-
-divert_in_transforms(aten.view_as_complex.default, _join_pairs, _is_bfloat16_gradient)

@@ -6,12 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from complex_tensor._compat.autograd import allow_writes, in_transform, replay_views
-from complex_tensor._compat.dispatch import OpOverload, intercept
+from complex_tensor._compat.dispatch import OpOverload
 from complex_tensor._compat.wrapper import mark_as_alias
 from complex_tensor._core.operands import raise_native_error, storage_length, wrap_dim, wrap_dims
 from complex_tensor._core.rule_table import Rule, add_rule
-from complex_tensor._core.tensor import ComplexTensor, is_planar, join, split, wrap
+from complex_tensor._core.tensor import ComplexTensor, is_planar, split, wrap
 from complex_tensor._rules.register import Function, register, rule
 from complex_tensor._rules.variants import in_place_overloads
 from complex_tensor._rules.writes import rebind, resize
@@ -195,18 +194,6 @@ def _conj(z: ComplexTensor) -> ComplexTensor:
     return _view_of(z, _alias(z), not z.is_conj())
 
 
-@rule("view", aten.view_as_real.default)
-def _view_as_real(z: ComplexTensor) -> Tensor:
-    if z.is_conj():
-        raise RuntimeError(
-            "view_as_real doesn't work on unresolved conjugated tensors. "
-            "Call resolve_conj() first; its result does not alias the original."
-        )
-    if z._planar:
-        replay_views()
-    return z._parts.movedim(0, -1)
-
-
 @rule("view", aten.view.dtype)
 def _view_dtype(z: ComplexTensor, dtype: torch.dtype) -> Tensor:
     if dtype == z.dtype:
@@ -240,31 +227,3 @@ def _set(z: Tensor, source: Tensor) -> Tensor:
             f"Could not set tensor of type {source.dtype} to a tensor of type {z.dtype}"
         )
     return rebind(z, source if isinstance(source, ComplexTensor) else wrap(*split(source)))
-
-
-class _ViewAsReal(torch.autograd.Function):
-    """Torch's own derivative makes a native gradient, which cannot hold bfloat16 parts."""
-
-    @staticmethod
-    def forward(ctx: Any, z: ComplexTensor, proceed: Callable[..., Tensor]) -> Tensor:
-        ctx.planar = z._planar
-        return proceed(z)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        re, im = grad.unbind(-1)
-        return join(re, im, ctx.planar), None
-
-    @staticmethod
-    def jvp(ctx: Any, tangent: Tensor, _: None) -> Tensor:
-        return torch.view_as_real(tangent)
-
-
-@intercept(aten.view_as_real.default)
-def _differentiable_view_as_real(proceed: Callable[..., Tensor], z: Tensor) -> Tensor:
-    recorded = z.requires_grad and torch.is_grad_enabled()
-    if not recorded or not isinstance(z, ComplexTensor) or in_transform():
-        return proceed(z)
-    pairs = _ViewAsReal.apply(z, proceed)
-    allow_writes(pairs, z)
-    return pairs

@@ -108,7 +108,7 @@ def reductions_without_a_complex_meaning_raise(layout, device, folder):
     data = small_integers(2, device=device)
     z = ours(data, layout)
     for op in (dist.ReduceOp.MAX, dist.ReduceOp.MIN, dist.ReduceOp.PRODUCT):
-        with pytest.raises(ValueError, match="no meaning"):
+        with pytest.raises(ValueError, match="complex"):
             dist.all_reduce(z, op)
     with pytest.raises(ValueError, match="no meaning"):
         functional.all_reduce(z, "max", dist.group.WORLD)

@@ -176,10 +176,9 @@ def test_averaged_model(layout):
     assert_all_match(*results)
 
 
-@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch has no TorchScript")
-@pytest.mark.filterwarnings("ignore:.*(TorchScript|torch.jit)")
-def test_the_wrapped_step_of_adam_can_still_be_scripted():
-    functional = pytest.importorskip("torch.distributed.optim.functional_adam")
-    parameter = torch.ones(2)
-    torch.jit.script(functional._FunctionalAdam)([parameter], lr=0.5).step([torch.ones(2)])
-    assert_matches(parameter, torch.full((2,), 0.5))
+def test_foreach_is_a_default_for_the_class(layout):
+    from torch.optim.optimizer import _foreach_supported_types
+    from torch.utils._foreach_utils import _has_foreach_support
+
+    z = ours(randn(2), layout)
+    assert type(z) in _foreach_supported_types and _has_foreach_support([z], z.device)
