@@ -1,6 +1,9 @@
 """Fill the gaps between Triton's interpreter and a card."""
 
+import dataclasses
+import functools
 from collections import Counter
+from types import SimpleNamespace
 
 import numpy as np
 import torch
@@ -91,4 +94,33 @@ def install():
         return interpreter.TensorHandle(result.data, tl.int1) if is_bool else result
 
     interpreter.InterpreterBuilder.binary_op = binary
+    _skip_repeated_work()
     return launches
+
+
+def _reduce_by_halves(self, values):
+    """As a card does. The interpreter would call the combining function once for each element."""
+    values, axis = self.unravel(values, self.axis)
+    arrays, dtypes = [x.handle.data for x in values], [x.dtype for x in values]
+    while arrays[0].shape[axis] > 1:
+        halves = zip(*(np.split(array, 2, axis) for array in arrays), strict=True)
+        joined = self.combine_fn.fn(*(x for h in halves for x in map(self.to_tensor, h, dtypes)))
+        arrays = [x.handle.data for x in (joined if isinstance(joined, tuple) else (joined,))]
+    if not self.keep_dims:
+        arrays = [array.squeeze(axis) for array in arrays]
+    return list(map(self.to_tensor, arrays, dtypes))
+
+
+def _skip_repeated_work():
+    interpreter.ReduceOps.generic_reduce = _reduce_by_halves
+
+    # Each integer op brings several that look for an overflow, which only debug mode reports.
+    builder = interpreter.interpreter_builder
+    builder.options = dataclasses.replace(builder.options, sanitize_overflow=False)
+
+    # Every call of a device function would patch all of `tl` again. This process only interprets.
+    patch_language = interpreter._patch_lang
+    patch_once = functools.cache(
+        lambda: patch_language(SimpleNamespace(__globals__={"tl": tl, "core": tl.core}))
+    )
+    interpreter._patch_lang = lambda _: patch_once() and interpreter._LangPatchScope()
