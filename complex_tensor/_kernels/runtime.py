@@ -7,7 +7,6 @@ Importing this module does not import Triton. A module that does is itself impor
 import functools
 import importlib.util
 import os
-import shutil
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,12 +21,22 @@ from complex_tensor._compat.eager import (
     has_memory,
     is_watched,
 )
+from complex_tensor._kernels import toolchain
+
+OPTIONS = {"enable_fp_fusion": True}
+"""Compiler options of every kernel that gives no others. Triton's default differs by version."""
 
 EXACT = {"enable_fp_fusion": False, "enable_reflect_ftz": False}
 """Compiler options under which every operation rounds by itself and subnormals survive."""
 
 interpret_on_cpu = False
 """Set by the tests that run kernels on CPU tensors in Triton's interpreter."""
+
+shared_memory_on_cpu = 99 * 1024
+"""The least of any supported card. The tests that build for a card set that card's."""
+
+# The releases whose launchers were read and tested to take what `Launch` passes them.
+_CHECKED_TRITONS = ("3.6", "3.7", "3.8", "3.9")
 
 
 def runs_triton(device: torch.device) -> bool:
@@ -59,10 +68,23 @@ def _builds_for(index: int | None) -> bool:
         and torch.cuda.is_available()
         and os.environ.get("TRITON_INTERPRET", "0") == "0"
         and importlib.util.find_spec("triton") is not None
-        # Triton builds its launchers with a C compiler.
-        and bool(os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang"))
         and torch.cuda.get_device_capability(index) >= (8, 0)
+        and toolchain.is_ready()
     )
+
+
+def shared_memory(device: torch.device) -> int:
+    """The most bytes of it that one block of threads may have."""
+    if device.type != "cuda":
+        return shared_memory_on_cpu
+    return torch.cuda.get_device_properties(device).shared_memory_per_block_optin
+
+
+@functools.cache
+def knows_launcher() -> bool:
+    """Whether this Triton's private calling convention may be used, and not only its public one."""
+    release = importlib.import_module("triton").__version__.split(".")[:2]
+    return ".".join(release) in _CHECKED_TRITONS
 
 
 class Launch:
@@ -70,8 +92,8 @@ class Launch:
 
     The kernel's parameters are, in order: the tensors and then the floats of each call, then
     ``fixed``, which holds every integer and constexpr. A call runs on the device's current
-    stream and skips Triton's own look-up, which takes longer than the launch. Its tensors must
-    have the dtypes of the first call's.
+    stream. Where ``knows_launcher``, it skips Triton's own look-up, which takes longer than the
+    launch. Its tensors must have the dtypes of the first call's.
     """
 
     def __init__(
@@ -85,7 +107,7 @@ class Launch:
         self.kernel = kernel
         self.grid = (*grid, 1, 1)[:3]
         self.fixed = tuple(fixed)
-        self.options = options
+        self.options = OPTIONS | options
         self._index = device.index if device.type == "cuda" else None
         # Triton specialises on which pointers are 16-byte aligned; () stands for all of them.
         self._compiled: dict[tuple[bool, ...], tuple[Any, Any, Any, Any]] = {}
@@ -110,7 +132,9 @@ class Launch:
         compiled = self._compiled.get(alignment)
         if compiled is None:
             built = self.kernel[self.grid](*tensors, *floats, *self.fixed, **self.options)
-            self._compiled[alignment] = (built.run, built.function, built.packed_metadata, built)
+            if knows_launcher():
+                entry = (built.run, built.function, built.packed_metadata, built)
+                self._compiled[alignment] = entry
             return
         run, function, metadata, _ = compiled
         x, y, z = self.grid

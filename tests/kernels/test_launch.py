@@ -55,3 +55,27 @@ def test_later_launches_equal_tritons_own_and_respect_alignment(launches):
     aligned, misaligned = launches[1][0], launches[3][0]
     assert aligned.signature["factor"] == "fp64"
     assert aligned.attrs[0,] and not misaligned.attrs.get((0,))
+
+
+def test_the_installed_triton_is_a_checked_one():
+    assert runtime.knows_launcher()
+
+
+def test_an_unchecked_triton_gets_every_launch_through_its_public_api(launches, monkeypatch):
+    kernel, public_calls = triton.jit(scale), []
+    kernel.add_pre_run_hook(lambda *args, **_: public_calls.append(args))
+    monkeypatch.setattr(triton, "__version__", "3.60.0")
+    monkeypatch.setattr(runtime, "knows_launcher", runtime.knows_launcher.__wrapped__)
+    launch, x = runtime.Launch(kernel, torch.device("cuda", 0), (3,), (5, 8)), torch.zeros(8)
+    for _ in range(3):
+        launch((x, x), (0.1,))
+    assert len(public_calls) == len(launches) == 3
+
+
+def test_a_kernel_does_not_depend_on_tritons_default_for_fused_multiply_adds(launches, monkeypatch):
+    monkeypatch.setenv("TRITON_DEFAULT_FP_FUSION", "0")
+    kernel, x = triton.jit(scale), torch.zeros(8)
+    for options in ({}, runtime.EXACT):
+        runtime.Launch(kernel, torch.device("cuda", 0), (3,), (5, 8), **options)((x, x), (0.1,))
+    built = kernel.device_caches[0][0].values()
+    assert [each.metadata.enable_fp_fusion for each in built] == [True, False]

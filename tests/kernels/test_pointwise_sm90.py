@@ -11,7 +11,7 @@ from complex_tensor._kernels.pointwise.operands import Request, result_geometry
 from tests.kernels.operands import split
 from tests.kernels.pointwise_ops import EXACT_OPS, ROUNDED_OPS, all_of
 
-sm90 = pytest.importorskip("tests.kernels.sm90", reason="needs Triton")
+builds = pytest.importorskip("tests.kernels.builds", reason="needs Triton")
 
 
 def compiled(formula, operands, dtype, planar=True, loop=None):
@@ -20,7 +20,7 @@ def compiled(formula, operands, dtype, planar=True, loop=None):
     launch, calls = plan.launch, []
     plan.launch = lambda tensors, floats: calls.append((*tensors, *floats))
     plan(operands, None)
-    return sm90.build(launch.kernel, *calls[0], *launch.fixed, **launch.options)
+    return builds.build(launch.kernel, *calls[0], *launch.fixed, **launch.options)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])

@@ -8,7 +8,7 @@ import torch
 from complex_tensor._ops.matmul import direct, real_forms
 from tests.ops.operands import operand
 
-sm90 = pytest.importorskip("tests.kernels.sm90")
+builds = pytest.importorskip("tests.kernels.builds")
 
 
 @pytest.mark.parametrize(
@@ -25,7 +25,7 @@ def test_expansion(kind, order, dtype, pieces):
     options = (kind == "interleaved", pieces, True, kind == "planar", False, True)
     launch, shape, out_dtype = real_forms._plan(*geometry, *options)
     out = torch.empty(shape, dtype=out_dtype)
-    ptx = sm90.build(launch.kernel, parts, out, *launch.fixed, **launch.options).asm["ptx"]
+    ptx = builds.build(launch.kernel, parts, out, *launch.fixed, **launch.options).asm["ptx"]
     assert set(re.findall(r"(?:ld|st)\.global\S*", ptx)) == {"ld.global.v4.b32", "st.global.v4.b32"}
 
 
@@ -33,5 +33,5 @@ def test_direct_product_sums_16_bit_parts_in_float32():
     a, b = (operand((8, 8), "interleaved", conj=True, dtype=torch.float16) for _ in range(2))
     (x, left), (y, right) = direct._describe(a), direct._describe(b)
     launch, _, _ = direct._plan(left, right, (1, 2), False, x.device, (x.dtype, x.dtype))
-    ptx = sm90.build(launch.kernel, x, y, x, x, *launch.fixed).asm["ptx"]
+    ptx = builds.build(launch.kernel, x, y, x, x, *launch.fixed).asm["ptx"]
     assert set(re.findall(r"fma\.rn\.(\w+)", ptx)) == {"f32"}
