@@ -6,14 +6,17 @@ import os
 import platform
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent import futures
 from contextlib import suppress
 from pathlib import Path
 
 import torch
 
-from benchmarks import measure, report, timing, verdicts
+from benchmarks import comparisons, everyday, measure, report, timing, verdicts
+from benchmarks.programs import schedule
+from benchmarks.programs.models import WORKLOADS
+from benchmarks.programs.ways import WAYS
 from benchmarks.rows import ROWS
 from benchmarks.sweep import sweep
 from benchmarks.verdicts import Record
@@ -27,29 +30,50 @@ def _names(row: Row) -> set[str]:
     return {row.name, row.name.partition(".")[0], row.group}
 
 
+def _aliases() -> dict[str, set[str]]:
+    """Everything that can be measured, with the names that select it."""
+    return {
+        **{name: _names(row) for name, row in ROWS.items()},
+        "sweep": {"sweep"},
+        **{name: {name, "programs"} for name in WORKLOADS},
+        **{f"everyday.{op}": {f"everyday.{op}", "everyday"} for op in everyday.OPS},
+    }
+
+
 def _options(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks",
         description="Time ComplexTensor beside native eager, native compiled and the peer. "
         "Exits with 1 if a row raises or gives a wrong result; a missed target is only reported.",
-        epilog=f"groups: {', '.join(report.GROUPS)}, sweep. rows: {', '.join(ROWS)}",
+        epilog=f"groups: {', '.join(report.GROUPS)}, sweep, programs, everyday. "
+        f"rows: {', '.join(_aliases())}",
     )
     add = parser.add_argument
     add("rows", nargs="*", metavar="ROW", help="rows, their stems or groups (default: all)")
     add("--skip", nargs="+", default=[], metavar="ROW", help="leave these out")
     add("--device", choices=("cpu", "cuda"), default="cuda" if torch.cuda.is_available() else "cpu")
+    add("--ways", nargs="+", choices=WAYS, default=WAYS, help="how to run the programs")
     add(
-        "--jobs", type=int, default=1, help="processes that compile at once; timing is never shared"
+        "--jobs",
+        type=int,
+        help="processes that compile at once; timing is never shared "
+        "(default: one for each core with a card, up to 16, and else 1)",
     )
     add("--compile-limit", type=float, metavar="SECONDS", help="with --jobs, stop compiling then")
     add("--no-compiled", action="store_true", help="leave out the compiled baselines")
     add("--output", type=Path, default=Path("build/benchmarks"), help="the folder for the results")
     options = parser.parse_args(arguments)
-    known = {"sweep"}.union(*map(_names, ROWS.values()))
+    known = set().union(*_aliases().values())
     for name in {*options.rows, *options.skip} - known:
         parser.exit(2, f"error: unknown row {name!r}; --help lists the rows\n")
     if options.device == "cuda" and not torch.cuda.is_available():
         parser.exit(2, "error: this machine has no CUDA device\n")
+    left_out = {"graphs": options.device != "cuda", "native-compiled": options.no_compiled}
+    options.ways = [way for way in options.ways if not left_out.get(way)]
+    if not options.ways:
+        parser.exit(2, "error: none of these --ways runs with this device and these options\n")
+    if options.jobs is None:
+        options.jobs = min(16, os.cpu_count() or 1) if options.device == "cuda" else 1
     if options.jobs < 1:
         parser.exit(2, f"error: --jobs must be at least 1, not {options.jobs}\n")
     try:
@@ -110,26 +134,14 @@ def _sweep(worker: Worker, device: torch.device) -> list[Record]:
     return [lost]
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    options = _options(arguments)
-    device, results = torch.device(options.device), options.output / "results.json"
-
-    def wanted(names: set[str]) -> bool:
-        chosen = not options.rows or not names.isdisjoint(options.rows)
-        return chosen and names.isdisjoint(options.skip)
-
-    rows = [row for row in ROWS.values() if wanted(_names(row))]
+def _run_rows(
+    run: Record, names: Sequence[str], options: argparse.Namespace, save: Callable[[], object]
+) -> None:
+    device, rows = torch.device(options.device), [ROWS[name] for name in names if name in ROWS]
     owners = share_out(rows, options.jobs) if options.jobs > 1 or device.type == "cuda" else {}
     sweeper = Worker()
-    run: Record = {
-        "hardware": _hardware(device),
-        "device": device.type,
-        "torch": torch.__version__,
-        "rows": [],
-        "sweep": [],
-    }
     try:
-        ready = [sweeper.submit(timing.synchronize, device)] if wanted({"sweep"}) else []
+        ready = [sweeper.submit(timing.synchronize, device)] if "sweep" in names else []
         late = _compile(owners, device, options) if options.jobs > 1 else set()
         futures.wait(ready)
         run["limits"] = timing.limits(device)
@@ -142,22 +154,53 @@ def main(arguments: Sequence[str] | None = None) -> int:
                 compiled = not options.no_compiled and row.name not in late
                 record = _measure(row, owners.get(row.name), device, compiled)
             run["rows"].append(record)
-            results.write_text(json.dumps(run))
+            save()
             _say(f"{number}/{len(rows)} {row.name} {verdicts.verdict(record, run['limits'])}")
-        if wanted({"sweep"}):
+        if "sweep" in names:
             run["sweep"] = _sweep(sweeper, device)
     finally:
         for worker in (sweeper, *owners.values()):
             worker.stop()
-    results.write_text(json.dumps(run))
-    text = report.tables(run)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _options(arguments)
+    device = torch.device(options.device)
+    names = [
+        name
+        for name, aliases in _aliases().items()
+        if (not options.rows or aliases & set(options.rows)) and aliases.isdisjoint(options.skip)
+    ]
+    run: Record = {"hardware": _hardware(device), "device": device.type, "torch": torch.__version__}
+    run |= {"rows": [], "sweep": [], "programs": [], "everyday": []}
+
+    def save() -> None:
+        (options.output / "results.json").write_text(json.dumps(run))
+
+    if any(name in ROWS or name == "sweep" for name in names):
+        _run_rows(run, names, options, save)
+    programs = [name for name in names if name in WORKLOADS]
+    settings = (options.ways, device, options.jobs, options.compile_limit)
+    for program in schedule.run(programs, *settings, _say):
+        if program not in run["programs"]:
+            run["programs"].append(program)
+        save()
+        for line in comparisons.program_lines(program):
+            _say(line)
+    ops = [op for op in everyday.OPS if f"everyday.{op}" in names]
+    for op in everyday.run(ops, device, options.jobs):
+        run["everyday"].append(op)
+        save()
+        _say(comparisons.op_line(op))
+    save()
+    text = "\n".join(report.sections(run).values())
     print(text, flush=True)
     (options.output / "results.md").write_text(text, encoding="utf-8")
-    report.chart(run, options.output / "results.png")
-    _say(f"wrote results.json, results.md and results.png in {options.output}")
-    return int(
-        any(map(verdicts.failures, run["rows"])) or any("failure" in op for op in run["sweep"])
-    )
+    if run["rows"]:
+        report.chart(run, options.output / "results.png")
+    _say(f"wrote the results in {options.output}")
+    failed = any(map(verdicts.failures, run["rows"])) or any("failure" in x for x in run["sweep"])
+    return int(failed or bool(comparisons.failures(run)))
 
 
 if __name__ == "__main__":

@@ -94,7 +94,7 @@ def relative_error(outputs: Sequence[Tensor], expected: Sequence[Tensor]) -> flo
         actual = actual.as_interleaved() if isinstance(actual, PeerTensor) else actual
         if actual.shape != reference.shape:
             raise ValueError(f"the result is {tuple(actual.shape)}, not {tuple(reference.shape)}")
-        errors.append(((exact(actual) - reference).norm() / reference.norm()).item())
+        errors.append((exact(actual) - reference).norm().item() / (reference.norm().item() or 1))
     return max(errors) if all(map(math.isfinite, errors)) else None
 
 
@@ -111,9 +111,7 @@ def _settings(row: Row, device: torch.device) -> Iterator[None]:
     ):
         warnings.filterwarnings("ignore", module=r"torch\._inductor")
         yield
-    if device.type == "cuda":
-        with recording_failure({}):
-            torch.cuda.empty_cache()
+    timing.release_memory(device)
 
 
 def _build(row: Row, device: torch.device) -> Workload:

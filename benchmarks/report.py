@@ -1,42 +1,28 @@
 """Tables and a chart from a run's JSON.
 
-``python -m benchmarks.report RESULTS.json`` puts them in docs/performance.md and docs/images/.
+``python -m benchmarks.report RESULTS.json`` puts them in docs/performance.md and docs/images/. A
+run replaces only the sections that it measured.
 """
 
 import argparse
 import json
-import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from matplotlib.figure import Figure
 
+from benchmarks import comparisons
+from benchmarks.markdown import number, table
 from benchmarks.verdicts import Record, failures, figure, target_text, verdict
 
 DOCS = Path(__file__).parent.parent / "docs"
-PUBLISHED = Path(__file__).parent / "published.json"
+PUBLISHED = Path(__file__).parent / "published"
 GROUPS = {
     "main": "Main rows",
     "diffusion": "Fused diffusion functions",
     "products": "Shapes of products",
 }
 COLOURS = {"planar": "#56b4e9", "interleaved": "#0060a0", "real": "#009e73", "lowered": "#cc79a7"}
-
-
-def _number(value: float | None, form: str = "") -> str:
-    if value is None:
-        return "–"
-    return format(value, form) if form else f"{float(f'{value:.3g}'):g}"
-
-
-def _markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """A table, without the columns in which nothing was measured."""
-    columns = [
-        (title, "---", *cells)
-        for title, *cells in zip(header, *rows, strict=True)
-        if any(cell.strip("–()/ ") for cell in cells)
-    ]
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in zip(*columns, strict=True))
 
 
 def _precision(row: Record) -> str:
@@ -49,15 +35,15 @@ def _cells(row: Record, limits: Record) -> list[str]:
         return row["contenders"].get(contender, {}).get(key)
 
     def ours(value: Callable[[str], float | None], form: str = "") -> str:
-        return " / ".join(_number(value(layout), form) for layout in row["layouts"])
+        return " / ".join(number(value(layout), form) for layout in row["layouts"])
 
     def worst(key: str, form: str = "") -> str:
         mine = [value for layout in row["layouts"] if (value := get(layout, key)) is not None]
-        return f"{_number(max(mine, default=None), form)} ({_number(get('native', key), form)})"
+        return f"{number(max(mine, default=None), form)} ({number(get('native', key), form)})"
 
     def baseline(name: str) -> str:
         entry = row["contenders"].get(name, {})
-        return "raises" if "failure" in entry else _number(entry.get("ms"))
+        return "raises" if "failure" in entry else number(entry.get("ms"))
 
     return [
         f"`{row['name']}`",
@@ -86,8 +72,8 @@ def _sweep_section(sweep: Sequence[Record]) -> list[str]:
         [
             f"`{op['op']}`",
             f"{size['elements']:,}",
-            *(_number(size[key]) for key in columns),
-            _number(size["error"], ".1e"),
+            *(number(size[key]) for key in columns),
+            number(size["error"], ".1e"),
         ]
         for op in sweep
         for size in op["sizes"]
@@ -101,18 +87,18 @@ def _sweep_section(sweep: Sequence[Record]) -> list[str]:
     ]
     return [
         "### Sizes",
-        _markdown(["Op", "Elements", *columns.values(), "Error"], rows),
+        table(["Op", "Elements", *columns.values(), "Error"], rows),
         "\n".join(notes),
     ]
 
 
-def tables(run: Record) -> str:
+def _row_tables(run: Record) -> str:
     limits = run["limits"]
     parts = [
         f"{run['hardware']}, torch {run['torch']}. In this run it copied "
         f"{limits['copy'] / 1e9:,.0f} GB/s, and multiplied real matrices at "
-        f"{_number(limits['bfloat16'] / 1e12)} TFLOP/s in bfloat16, "
-        f"{_number(limits['tf32'] / 1e12)} with TF32 and {_number(limits['float32'] / 1e12)} in "
+        f"{number(limits['bfloat16'] / 1e12)} TFLOP/s in bfloat16, "
+        f"{number(limits['tf32'] / 1e12)} with TF32 and {number(limits['float32'] / 1e12)} in "
         "float32. Times are in ms. Two figures are planar / interleaved, and one in brackets is "
         "native's."
     ]
@@ -125,7 +111,7 @@ def tables(run: Record) -> str:
     header += ["Of limit", "Error", "Peak MB", "Target", "Verdict"]
     for group, title in GROUPS.items():
         if rows := [_cells(row, limits) for row in run["rows"] if row["group"] == group]:
-            parts += [f"### {title}", _markdown(header, rows)]
+            parts += [f"### {title}", table(header, rows)]
     if failed := [
         f"- `{row['name']}` failed: {why}" for row in run["rows"] for why in failures(row)
     ]:
@@ -133,6 +119,18 @@ def tables(run: Record) -> str:
     if run["sweep"]:
         parts += _sweep_section(run["sweep"])
     return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def sections(run: Record) -> dict[str, str]:
+    """The text of each part that the run has, by the name of its markers in the docs."""
+    found = {"results": _row_tables(run)} if run["rows"] or run["sweep"] else {}
+    groups = {"programs": comparisons.program_tables, "everyday": comparisons.op_tables}
+    for group, make_tables in groups.items():
+        if records := run.get(group):
+            failed = "\n".join(f"- {why}" for why in comparisons.failures({group: records}))
+            parts = [f"{run['hardware']}, torch {run['torch']}.", *make_tables(records), failed]
+            found[f"{group} on {run['device']}"] = "\n\n".join(filter(None, parts)) + "\n"
+    return found
 
 
 def chart(run: Record, path: Path) -> None:
@@ -149,7 +147,7 @@ def chart(run: Record, path: Path) -> None:
             ratio = native / row["contenders"][layout]["ms"]
             y = position + 0.38 * (index - (len(layouts) - 1) / 2)
             legend[f"ours, {layout}"] = axes.barh(y, ratio - 1, 0.36, left=1, color=COLOURS[layout])
-            axes.text(max(ratio, 1) * 1.07, y, f"{_number(ratio)}×", va="center", fontsize=7.5)
+            axes.text(max(ratio, 1) * 1.07, y, f"{number(ratio)}×", va="center", fontsize=7.5)
         for name, label, marker in (("compiled", "native compiled", "D"), ("peer", "peer", "x")):
             if ms := row["contenders"].get(name, {}).get("ms"):
                 (legend[label],) = axes.plot(native / ms, position, marker, color="#d55e00", ms=4.5)
@@ -172,12 +170,26 @@ def chart(run: Record, path: Path) -> None:
 
 
 def refreshed(page: str, run: Record) -> str:
-    """The page, with this run's tables between its two markers."""
-    picture = "![Speed over native eager, for each main row](images/performance.png)\n\n"
-    block = f"<!-- results -->\n{picture}{tables(run)}<!-- end of results -->"
-    return re.sub(
-        r"<!-- results -->.*<!-- end of results -->", lambda _: block, page, flags=re.DOTALL
-    )
+    """The page, with each section of this run between its two markers."""
+    for name, text in sections(run).items():
+        start, end = f"<!-- {name} -->\n", f"<!-- end of {name} -->"
+        if start not in page or end not in page:
+            raise ValueError(f"the page lacks the lines {start.strip()} and {end}")
+        if name == "results":
+            text = (
+                f"![Speed over native eager, for each main row](images/performance.png)\n\n{text}"
+            )
+        page = page[: page.index(start)] + start + text + page[page.index(end) :]
+    return page
+
+
+def _publish(run: Record) -> None:
+    """Keep the figures behind each section in a file of its own."""
+    for name in sections(run):
+        kept = ("rows", "sweep") if name == "results" else name.split()[:1]
+        others = {key: [] for key in ("rows", "sweep", "programs", "everyday") if key not in kept}
+        path = PUBLISHED / f"{name.replace(' ', '_')}.json"
+        path.write_text(json.dumps(run | others) + "\n")
 
 
 def main() -> None:
@@ -189,9 +201,10 @@ def main() -> None:
         text = refreshed(page.read_text(encoding="utf-8"), run)
     except (OSError, ValueError, KeyError) as error:
         parser.exit(2, f"error: cannot use {source}: {error!r}\n")
-    chart(run, DOCS / "images" / "performance.png")
+    if run["rows"]:
+        chart(run, DOCS / "images" / "performance.png")
     page.write_text(text, encoding="utf-8")
-    PUBLISHED.write_text(json.dumps(run) + "\n")
+    _publish(run)
 
 
 if __name__ == "__main__":

@@ -3,9 +3,10 @@
 import statistics
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import torch
+from torch import profiler
 
 BATCHES = 7
 BATCH_MS = 4.0
@@ -55,6 +56,29 @@ def peak_megabytes(call: Callable[[], object], device: torch.device) -> float | 
     before = torch.cuda.memory_allocated(device)
     call()
     return (torch.cuda.max_memory_allocated(device) - before) / 1e6
+
+
+def busy(call: Callable[[], object], device: torch.device) -> dict[str, float]:
+    """How long a card works on one call, its waits left out, and on how many kernels."""
+    synchronize(device)
+    with profiler.profile(activities=[profiler.ProfilerActivity.CUDA], acc_events=True) as trace:
+        call()
+        synchronize(device)
+    events = [x for x in trace.events() if x.device_type == torch.autograd.DeviceType.CUDA]
+    spans = [x.time_range for x in events if not x.is_user_annotation]
+    # Kernels of different streams may overlap.
+    total = reached = 0.0
+    for span in sorted(spans, key=lambda span: span.start):
+        total += max(0, span.end - max(span.start, reached))
+        reached = max(reached, span.end)
+    return {"busy_ms": total / 1e3, "kernels": len(spans)}
+
+
+def release_memory(device: torch.device) -> None:
+    if device.type == "cuda":
+        # After a faulty kernel this raises too, and that fault is already on record.
+        with suppress(RuntimeError):
+            torch.cuda.empty_cache()
 
 
 @contextmanager

@@ -4,7 +4,7 @@ import multiprocessing
 import os
 import signal
 from collections.abc import Callable, Sequence
-from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
+from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor, wait
 from typing import Any
 
 import torch
@@ -27,7 +27,16 @@ class Worker:
         self._last = self._pool.submit(function, *args)
         return self._last
 
+    def within(self, seconds: float | None, function: Callable[..., Any], *args: Any) -> Any:
+        """The result of the call. If that takes too long, the process is ended."""
+        if seconds == 0 or not wait([future := self.submit(function, *args)], seconds).done:
+            self.stop()
+            raise TimeoutError("not compiled within the limit")
+        return future.result()
+
     def is_sound(self, device: torch.device) -> bool:
+        if self._pool is None:
+            return True
         try:
             return self.submit(synchronize, device).exception() is None
         except BrokenExecutor:

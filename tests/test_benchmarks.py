@@ -9,8 +9,9 @@ import torch
 
 pytest.importorskip("matplotlib")
 
-from benchmarks import measure, report, timing, verdicts
+from benchmarks import comparisons, everyday, measure, report, timing, verdicts
 from benchmarks.__main__ import main
+from benchmarks.programs import models, ways
 from benchmarks.rows import ROWS
 from benchmarks.workers import Worker
 from benchmarks.workload import Workload
@@ -76,9 +77,10 @@ def test_verdicts(targets, expected):
 
 def test_the_docs_show_the_published_run():
     page = (report.DOCS / "performance.md").read_text(encoding="utf-8")
-    run = json.loads(report.PUBLISHED.read_text())
-    assert run["hardware"] in page
-    assert report.refreshed(page, run) == page
+    runs = [json.loads(path.read_text()) for path in report.PUBLISHED.iterdir()]
+    assert len(runs) == page.count("<!-- end of ") > 0
+    for run in runs:
+        assert report.refreshed(page, run) == page
 
 
 def test_a_worker_that_dies_is_replaced():
@@ -88,3 +90,43 @@ def test_a_worker_that_dies_is_replaced():
     worker.stop()
     assert worker.submit(abs, -2).result() == 2
     worker.stop()
+
+
+@pytest.mark.parametrize("name", models.WORKLOADS)
+def test_program_agrees_with_double_precision(name):
+    found = ways.measure(name, ["native", "converted", "mode"], CPU)
+    assert comparisons.failures({"programs": [{"name": name, "ways": found}]}) == []
+    assert all(0 < entry["error"] < 1e-4 for entry in found.values())
+
+
+def test_a_program_with_a_wrong_gradient_gets_no_speed(monkeypatch):
+    def halving(module):
+        module.readout.register_hook(lambda gradient: gradient / 2)
+        return module
+
+    monkeypatch.setitem(ways._PREPARE, "compiled", halving)
+    monkeypatch.setattr(ways, "_steps", {})
+    programs = [{"name": "s4d", "ways": ways.measure("s4d", ["native", "mode", "compiled"], CPU)}]
+    (failure,) = comparisons.failures({"programs": programs})
+    assert failure.startswith("`s4d`, compiled: the gradient error is 0.")
+    header, _, row, _ = comparisons.program_tables(programs)[0].splitlines()
+    assert (header, row) == ("| Program | Native, ms | Mode |", "| `s4d` | 1 | 1 |")
+
+
+def test_everyday_ops_agree_with_double_precision(monkeypatch):
+    monkeypatch.setattr(everyday, "_shapes", lambda device: {"tiny": (2, 8, 8)})
+    monkeypatch.setitem(everyday.OPS, "wrong", lambda z, w, r, i: z * (type(z) is torch.Tensor))
+    ops = [everyday.measure(name, CPU) for name in everyday.OPS]
+    (failure,) = comparisons.failures({"everyday": ops})
+    assert failure.startswith("`wrong`, tiny: the error is 1.0")
+    assert "| tiny | 1 (53 of 54) | – (`wrong`) |" in comparisons.op_tables(ops)[0]
+
+
+def test_the_command_runs_a_program_in_a_process_of_its_own(tmp_path, capsys):
+    options = ["--ways", "native", "converted", "--device", "cpu", "--output", str(tmp_path)]
+    assert main(["mimo", *options]) == 0
+    (program,) = (run := json.loads((tmp_path / "results.json").read_text()))["programs"]
+    assert {"ms", "first_call_s", "error"} <= set(program["ways"]["converted"])
+    assert "mimo converted | Wall, ms" in capsys.readouterr().err
+    page = report.refreshed("<!-- programs on cpu -->\nold<!-- end of programs on cpu -->", run)
+    assert "| `mimo` | converted |" in page and "old" not in page

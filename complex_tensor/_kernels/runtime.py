@@ -41,7 +41,9 @@ _CHECKED_TRITONS = ("3.6", "3.7", "3.8", "3.9")
 
 def runs_triton(device: torch.device) -> bool:
     """Whether Triton is installed and can build kernels for ``device``."""
-    return _builds_for(device.index) if device.type == "cuda" else interpret_on_cpu
+    if device.type == "cuda":
+        return _builds_for(device.index)
+    return interpret_on_cpu and device.type == "cpu"
 
 
 def can_launch(*tensors: Tensor | None) -> bool:

@@ -1,5 +1,6 @@
 """Build kernels for the supported cards, without one."""
 
+from contextlib import contextmanager
 from unittest import mock
 
 import triton
@@ -7,7 +8,9 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 from triton.runtime.jit import mangle_type
 
+from complex_tensor._core.rule_table import forget_plans
 from complex_tensor._kernels import runtime
+from complex_tensor._kernels.pointwise import dispatch
 
 H100 = 90
 #: By compute capability, the most bytes that one block may have: A100, Ada, Hopper and RTX 50.
@@ -47,6 +50,17 @@ def build(kernel, *args, card=H100, **options):
     return built
 
 
+@contextmanager
+def _own_plans():
+    """A stored plan holds the choice between a kernel and torch ops."""
+    forget_plans()
+    try:
+        with mock.patch.dict(dispatch.plans, clear=True):
+            yield
+    finally:
+        forget_plans()
+
+
 def for_card(function, card=H100):
     """The kernels that ``function()`` would launch on that card, from CPU tensors. None runs."""
     kernels = []
@@ -56,6 +70,7 @@ def for_card(function, card=H100):
         kernels.append(build(launch.kernel, *arguments, card=card, **launch.options))
 
     with (
+        _own_plans(),
         mock.patch.object(runtime.Launch, "__call__", build_instead),
         mock.patch.object(runtime, "interpret_on_cpu", True),
         mock.patch.object(runtime, "shared_memory_on_cpu", SHARED_MEMORY[card]),

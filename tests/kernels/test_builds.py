@@ -11,23 +11,21 @@ builds = pytest.importorskip("tests.kernels.builds", reason="needs Triton")
 triton = pytest.importorskip("triton")
 tl = triton.language
 
-
-def z(*shape, layout="interleaved", dtype=torch.bfloat16):
-    return ours(randn(*shape), layout).cast_parts(dtype)
-
-
 CALLS = {
-    "pointwise": lambda: z(3, 72).exp(),
-    "transposing pointwise": lambda: z(72, 72, dtype=torch.float64) + z(72, 72).mT,
-    "small product": lambda: z(9, 4, 4) @ z(9, 4, 4),
-    "large product": lambda: z(256, 256) @ z(256, 256).mH,
-    "padding": lambda: F.pad(z(2, 72), (1, 1)),
+    "pointwise": (torch.exp, (3, 72)),
+    "transposing pointwise": (lambda z: z + z.mT, (72, 72)),
+    "small product": (lambda z: z @ z, (9, 4, 4)),
+    "large product": (lambda z: z @ z.mH, (256, 256)),
+    "padding": (lambda z: F.pad(z, (1, 1)), (2, 72)),
 }
 
 
 @pytest.mark.parametrize("name", CALLS)
 def test_builds_for_every_card(name):
-    assert all("sm_90" in kernel.asm["ptx"] for kernel in builds.for_every_card(CALLS[name]))
+    function, shape = CALLS[name]
+    z = ours(randn(*shape), "interleaved").cast_parts(torch.bfloat16)
+    kernels = builds.for_every_card(lambda: function(z))
+    assert all("sm_90" in kernel.asm["ptx"] for kernel in kernels)
 
 
 def transpose(source, target, SIZE: tl.constexpr):

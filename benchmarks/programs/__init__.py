@@ -1,0 +1,1 @@
+"""Ten programs from the fields that use complex tensors, run whole in each way."""
