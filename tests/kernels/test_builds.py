@@ -2,8 +2,8 @@
 
 import pytest
 import torch
-import torch.nn.functional as F
 
+from complex_tensor import diffusion
 from complex_tensor._kernels import runtime
 from tests.helpers import ours, randn
 
@@ -16,7 +16,7 @@ CALLS = {
     "transposing pointwise": (lambda z: z + z.mT, (72, 72)),
     "small product": (lambda z: z @ z, (9, 4, 4)),
     "large product": (lambda z: z @ z.mH, (256, 256)),
-    "padding": (lambda z: F.pad(z, (1, 1)), (2, 72)),
+    "padding": (lambda z: diffusion.pack_tail(z, 99), (72,)),
 }
 
 
