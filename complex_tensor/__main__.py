@@ -7,13 +7,13 @@ import json
 import math
 import sys
 import time
-import warnings
 from collections.abc import Sequence
+from contextlib import closing
 from typing import Any, NoReturn
 
 import torch
 
-from complex_tensor.testing import CASES, Case, Report, run_case
+from complex_tensor.testing import CASES, Case, Report, parallel
 
 PROGRAM = "python -m complex_tensor"
 PRECISIONS = ("float64", "float32", "float16", "bfloat16")
@@ -36,6 +36,7 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument("ops", nargs="*", metavar="OP", help="the ops to check (default: all)")
     check.add_argument("--device", help="cpu, cuda or cuda:N (default: cuda if there is one)")
     check.add_argument("--json", action="store_true", help="print JSON and not a table")
+    check.add_argument("--jobs", type=int, help="processes (default: up to one for each core)")
     return parser
 
 
@@ -60,14 +61,19 @@ def _device(name: str | None) -> torch.device:
     return torch.device(name)
 
 
-def _run(cases: Sequence[Case], device: torch.device) -> list[Report]:
-    reports: list[Report] = []
-    for number, case in enumerate(cases, 1):
-        print(f"[{number:2}/{len(cases)}] {case.name} ...", end=" ", file=sys.stderr, flush=True)
-        found = [run_case(case, kind, device) for kind in case.kinds]
-        print("FAILED" if any(report.failures for report in found) else "ok", file=sys.stderr)
-        reports += found
-    return reports
+def _run(cases: Sequence[Case], device: torch.device, jobs: int | None) -> list[Report]:
+    tasks = [(case.name, kind) for case in cases for kind in case.kinds]
+    jobs = jobs or parallel.default_jobs(len(tasks), device)
+    note = " The first run also compiles the kernels." if device.type == "cuda" else ""
+    print(f"Checking on {device}, {jobs} at a time.{note}", file=sys.stderr, flush=True)
+    reports: dict[parallel.Task, Report] = {}
+    with closing(parallel.run_tasks(tasks, device, jobs)) as finished:
+        for report in finished:
+            reports[report.op, report.kind] = report
+            verdict = "FAILED" if report.failures else "ok"
+            line = f"[{len(reports):3}/{len(tasks)}] {report.op}, {report.kind} ... {verdict}"
+            print(line, file=sys.stderr, flush=True)
+    return [reports[task] for task in tasks]
 
 
 def _table(reports: Sequence[Report]) -> str:
@@ -100,9 +106,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         cases, device = _select(options.ops), _device(options.device)
     except ValueError as error:
         parser.error(str(error))
+    if options.jobs is not None and options.jobs < 1:
+        parser.error(f"--jobs must be at least 1, not {options.jobs}")
     start = time.perf_counter()
     try:
-        reports = _run(cases, device)
+        reports = _run(cases, device, options.jobs)
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
         return 130
@@ -120,6 +128,5 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 if __name__ == "__main__":
-    # Autograd makes native float16 zeros for the gradient of an unused view.
-    warnings.filterwarnings("ignore", "ComplexHalf support is experimental")
+    parallel.ignore_known_warnings()
     sys.exit(main())

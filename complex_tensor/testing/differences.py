@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.autograd import forward_ad, gradcheck, gradgradcheck
 from torch.autograd.gradcheck import GradcheckError
 
+from complex_tensor.testing.jacobians import jacobians
 from complex_tensor.testing.values import Call, exact, gradients, random_like, relative_error
 
 STEP = 1e-6
@@ -19,13 +20,11 @@ TOLERANCES: dict[str, Any] = {"eps": STEP, "atol": 1e-6, "rtol": 1e-5, "nondet_t
 
 
 def first_order(call: Call) -> list[str]:
-    """The failures of ``gradcheck`` in fast, slow and forward mode."""
+    """The failures of ``gradcheck`` in fast and forward mode, and of its slow mode's comparison."""
     run = functools.partial(gradcheck, call.function, call.tensors, **TOLERANCES)
     failures = _failure("fast mode", lambda: run(fast_mode=True), call, _reverse_error)
     if not failures and sum(x.numel() for x in call.tensors) <= SLOW_MODE_ELEMENTS:
-        failures = _failure(
-            "slow mode", lambda: run(check_undefined_grad=False), call, _reverse_error
-        )
+        failures = _whole_jacobians(call)
     forward = functools.partial(
         run,
         fast_mode=True,
@@ -57,6 +56,16 @@ def second_order(call: Call) -> list[str]:
         Call(backward, names, call.tensors + seeds),
         _reverse_error,
     )
+
+
+def _whole_jacobians(call: Call) -> list[str]:
+    """Slow mode's comparison. Torch's own spends its time on arithmetic for each single element."""
+    failures = []
+    for name, (found, slopes) in zip(call.names, jacobians(call, STEP), strict=True):
+        if not torch.allclose(found, slopes, TOLERANCES["rtol"], TOLERANCES["atol"]):
+            size = relative_error(found, slopes, floor=1e-3)
+            failures.append(f"slow mode: for {name}, {size:.1e} from finite differences")
+    return failures
 
 
 def _failure(

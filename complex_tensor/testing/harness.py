@@ -31,6 +31,7 @@ KINDS = ("real", *LAYOUTS)
 TOLERANCE = {torch.float64: 1e-11, torch.float32: 1e-5, torch.float16: 2e-3, torch.bfloat16: 1.6e-2}
 # A gradient passes through the roundings of both passes, and then a sum.
 GRADIENT_SLACK = 4
+_KERNEL_PATHS = {"triton", "cuda"}
 
 Inputs = dict[str, Any]
 #: The fields of a case whose result is float32 whatever its inputs.
@@ -73,7 +74,7 @@ class Case:
     oracle: Function
     #: Why finite differences cannot check it, if they cannot.
     forward_only: str | None = None
-    #: Whether it must run as a Triton kernel, below float64, on a device that has them.
+    #: Whether it must run as kernels of ours, below float64, on a device that has them.
     fused: bool = False
     kinds: tuple[str, ...] = KINDS
     precisions: tuple[torch.dtype, ...] = tuple(TOLERANCE)
@@ -176,7 +177,7 @@ def run_case(case: Case, kind: str, device: str | torch.device = "cpu") -> Repor
                 )
                 paths = report.paths[label]
                 must_fuse = case.fused and precision != torch.float64 and runs_triton(device)
-                if must_fuse and paths != ["triton"]:
+                if must_fuse and not (paths and set(paths) <= _KERNEL_PATHS):
                     report.fail(
                         label, f"ran {'+'.join(paths) or 'torch'}, and not the fused kernel alone"
                     )

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from complex_tensor._core.tensor import ComplexTensor, is_planar, part_dtype_of, repack, to_native
-from complex_tensor._parts.dtypes import COMPLEX_DTYPE
+from complex_tensor._core.tensor import ComplexTensor, is_planar, part_dtype_of, split, wrap
+from complex_tensor._parts.layout import pack
 
 Function = Callable[..., Any]
 LAYOUTS = ("planar", "interleaved")
@@ -44,16 +44,25 @@ def outputs_of(result: Any) -> tuple[Tensor, ...]:
     raise TypeError(f"the result must be a tensor or a sequence of them, not {result!r}")
 
 
+def real_values(x: Tensor) -> Tensor:
+    """``x``, or its parts in a new first dim. No rule of ours has a say, and no kernel is built."""
+    if not x.is_complex():
+        return x.detach()
+    parts, _, conj = split(x)
+    parts = parts.detach()
+    return torch.stack((parts[0], -parts[1])) if conj else parts
+
+
 def in_form(x: Any, kind: str, dtype: torch.dtype) -> Any:
     """A copy with parts of ``dtype``: a ``ComplexTensor`` if ``kind`` is a layout, else native."""
     if not is_inexact(x):
         return x
-    x = x.detach()
     if not x.is_complex():
-        return x.to(dtype, copy=True)
+        return x.detach().to(dtype, copy=True)
+    re, im = real_values(x)
     if kind in LAYOUTS:
-        return repack(x, kind == "planar", dtype)
-    return to_native(x).to(COMPLEX_DTYPE[dtype], copy=True).resolve_conj()
+        return wrap(pack(re.to(dtype), im.to(dtype), kind == "planar"), kind == "planar")
+    return torch.complex(re.to(dtype), im.to(dtype))
 
 
 def exact(x: Any) -> Any:
@@ -94,8 +103,12 @@ def gradients(
     inputs: Sequence[Tensor],
     seeds: Sequence[Tensor],
     graph: bool = False,
+    keep: bool = False,
 ) -> tuple[Tensor, ...]:
-    """The vector-Jacobian product, with zeros for an input that no output depends on."""
+    """The vector-Jacobian product, with zeros for an input that no output depends on.
+
+    With ``graph`` it can be differentiated, and with ``keep`` another can be taken.
+    """
     live = [index for index, output in enumerate(outputs) if output.requires_grad]
     if not live:
         return tuple(torch.zeros_like(x) for x in inputs)
@@ -103,6 +116,7 @@ def gradients(
         [outputs[index] for index in live],
         inputs,
         [seeds[index] for index in live],
+        retain_graph=graph or keep,
         create_graph=graph,
         allow_unused=True,
     )

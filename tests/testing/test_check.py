@@ -7,6 +7,8 @@ import torch
 
 from complex_tensor import ComplexTensor
 from complex_tensor.testing import CheckError, check
+from complex_tensor.testing.jacobians import jacobians
+from complex_tensor.testing.values import Call, in_form
 from tests.helpers import ours, randn
 
 
@@ -123,3 +125,28 @@ def test_bad_arguments():
         check(randn(3))
     with pytest.raises(TypeError, match="inputs must include"):
         check(torch.neg, torch.arange(3))
+
+
+@pytest.mark.parametrize("kind", ["native", "planar", "interleaved"])
+def test_the_jacobians_are_torchs_own(kind, device):
+    def function(z, gain):
+        return (z * gain).exp().conj(), z.abs().sum() * gain, z[0]
+
+    def on_parts(parts, gain):
+        outputs = function(torch.complex(*parts), gain)
+        flat = [torch.stack((y.real, y.imag)) if y.is_complex() else y for y in outputs]
+        return torch.cat([y.flatten() for y in flat])
+
+    z, gain = randn(2, 3, device=device), randn(dtype=torch.float64, device=device)
+    call = Call.of(function, {"z": in_form(z, kind, torch.float64), "gain": gain}, ["z", "gain"])
+    expected = torch.autograd.functional.jacobian(on_parts, (torch.stack((z.real, z.imag)), gain))
+    for (found, slopes), matrix in zip(jacobians(call, 1e-6), expected, strict=True):
+        torch.testing.assert_close(found, matrix.view(len(matrix), -1))
+        torch.testing.assert_close(slopes, found, rtol=1e-6, atol=1e-7)
+
+
+def test_slow_mode_finds_one_wrong_element_that_fast_mode_lets_pass():
+    nudge = torch.ones(60, dtype=torch.float64).index_fill(0, torch.tensor(7), 1 + 1e-4)
+    wrong = product_with(lambda grad, x: grad * x.conj() * nudge)
+    message = failures_of(wrong, randn(60), randn(60))
+    assert message.count("gradcheck]: slow mode: for weight") == len(message.splitlines()) == 2
