@@ -1,7 +1,7 @@
 """Whole Jacobians over the real and imaginary parts, by autograd and by central differences.
 
-The function runs once for each step and each seed, just as a caller would run it. All the
-arithmetic around it is done for the whole batch at once, on real tensors.
+The function runs once for each step and each seed. All the arithmetic around it is done
+for the whole batch at once, on real tensors.
 """
 
 from collections.abc import Iterable, Sequence
@@ -30,12 +30,13 @@ def jacobians(call: Call, step: float) -> list[tuple[Tensor, Tensor]]:
     ]
 
 
+@torch.no_grad()
 def _slopes(call: Call, index: int, live: Sequence[int], step: float) -> Tensor:
     before, x, after = call.tensors[:index], call.tensors[index], call.tensors[index + 1 :]
     values = real_values(x)
     steps = step * _units(values)
     results = [
-        call.function(*before, _holding(moved, x).requires_grad_(), *after)
+        call.function(*before, _holding(moved, x), *after)
         for moved in torch.cat((values + steps, values - steps))
     ]
     ahead, behind = torch.cat([_matrix(y[k] for y in results) for k in live], 1).chunk(2)
