@@ -14,9 +14,11 @@ from complex_tensor.nn.linear import (
     Linear,
 )
 from complex_tensor.nn.normalization import GroupNorm, LayerNorm, RMSNorm
+from complex_tensor.nn.recurrent import LRU
 
 __all__ = [
     "GELU",
+    "LRU",
     "AdaLN",
     "BatchNorm1d",
     "BatchNorm2d",
