@@ -107,13 +107,6 @@ def written_tensors(op: OpOverload, args: Any, kwargs: dict[str, Any]) -> list[t
     return [x for x in tree_leaves(list(map(given.get, names))) if isinstance(x, torch.Tensor)]
 
 
-def quickest_form(op: OpOverload) -> Callable[..., Any]:
-    """A callable that does what ``op`` does. Torch's generated bindings parse arguments faster."""
-    aten = torch.ops.aten
-    products = (aten.mm.default, aten.addmm.default, aten.bmm.default, aten.baddbmm.default)
-    return getattr(torch, op._opname) if op in products else op._op
-
-
 def overloads_of(packet: OpOverloadPacket) -> list[OpOverload]:
     """The overloads that the dispatcher knows, which leaves out those of TorchScript alone."""
     overloads = [getattr(packet, name) for name in packet.overloads()]

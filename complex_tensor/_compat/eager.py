@@ -21,6 +21,12 @@ CALLS = 4
 """Function modes and ``jit.trace``."""
 RECORDING = 8
 
+# Their bindings take the arguments of every overload in the same order, with the same meaning.
+_BOUND_FUNCTIONS = """abs add addmm angle baddbmm bmm cat clone cumprod cumsum div exp flip gather
+mean mm mul mv neg prod roll sigmoid stack sub sum tanh tril vdot view_as_complex view_as_real where
+zeros_like""".split()  # noqa: SIM905
+_BOUND_METHODS = ("add_", "addcmul_", "copy_", "mul_", "sub_", "zero_")
+
 _transforms_are_active = torch._C._are_functorch_transforms_active
 _function_mode_is_enabled = torch._C._is_torch_function_mode_enabled
 _jit_is_tracing = torch._C._is_tracing
@@ -88,6 +94,16 @@ def is_watched(by: int = MODES | TRANSFORMS | CALLS | RECORDING) -> bool:
 def function_mode_goes_first() -> bool:
     """Whether to show a mode such as ``torch.device`` the whole call, to run without it."""
     return _function_mode_is_enabled() and not _stack_length()
+
+
+def quickest_form(op: torch._ops.OpOverload) -> Callable[..., Any]:
+    """A callable that does what ``op`` does. Torch's generated bindings parse arguments faster."""
+    name = op._opname
+    if op.namespace != "aten" or op._overloadname.endswith(("out", "Scalar")):
+        return op._op
+    if name in _BOUND_FUNCTIONS:
+        return getattr(torch, name)
+    return getattr(Tensor, name) if name in _BOUND_METHODS else op._op
 
 
 def has_memory(tensor: Tensor) -> bool:

@@ -18,12 +18,14 @@ from complex_tensor._compat.autograd import (
 )
 from complex_tensor._compat.dispatch import OpOverload, never_compile, schema_of, tree_map
 from complex_tensor._compat.tracing import in_graph, prepare_tracing
-from complex_tensor._compat.training import set_wrapper_data, stored_data, stored_grad
 from complex_tensor._compat.wrapper import (
     NO_TORCH_FUNCTION,
     is_lazy_zero,
     make_wrapper,
     rewrapped_view,
+    set_wrapper_data,
+    stored_data,
+    stored_grad,
 )
 from complex_tensor._core.printing import format_tensor
 from complex_tensor._core.protocols import Protocols

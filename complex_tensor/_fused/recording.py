@@ -17,12 +17,11 @@ from complex_tensor._compat.dispatch import (
     OpOverload,
     as_rule,
     has_own_dispatch,
-    quickest_form,
     schema_of,
     tree_leaves,
     written_tensors,
 )
-from complex_tensor._compat.eager import Onlooker, allocator, has_memory, reinterpret
+from complex_tensor._compat.eager import Onlooker, allocator, has_memory, quickest_form, reinterpret
 from complex_tensor._compat.wrapper import shares_storage
 from complex_tensor._core.rule_table import rule_table
 
@@ -69,7 +68,11 @@ class Recording(Onlooker):
     """Sees every aten op on plain tensors. Kernels report themselves, through ``launch``."""
 
     def __init__(
-        self, arguments: Sequence[Tensor], inputs: Sequence[Tensor], allows_ops: bool
+        self,
+        arguments: Sequence[Tensor],
+        inputs: Sequence[Tensor],
+        allows_ops: bool,
+        below_autograd: bool,
     ) -> None:
         """``inputs`` holds the memory of each of ``arguments``."""
         super().__init__()
@@ -83,6 +86,11 @@ class Recording(Onlooker):
         # For a slot that views another: that one, and until it is read, the op and its operand.
         self._parents: dict[int, int] = {}
         self._pending: dict[int, tuple[OpOverload, _Place, Any]] = {}
+        self._native_wrappers = {
+            slot: x.storage_offset()
+            for slot, (x, parts) in enumerate(zip(arguments, inputs, strict=True))
+            if below_autograd and x is not parts and shares_storage(x, parts) and not x.is_conj()
+        }
         self._scope: dict[str, Any] = {"reinterpret": reinterpret}
         self._lines = [
             f"t{i} = a{i}" if x is inputs[i] else f"t{i} = a{i}._parts"
@@ -143,14 +151,20 @@ class Recording(Onlooker):
     ) -> str:
         if slot in self._pending:
             op, source, rest = self._pending.pop(slot)
-            arguments = [self._text(self._parents[slot], source), *map(self.constant, rest)]
-            self._lines.append(
-                f"t{slot} = {self.constant(quickest_form(op))}({', '.join(arguments)})"
-            )
+            self._lines.append(f"t{slot} = {self._cast(slot, op, source, rest)}")
         base = self._slots[slot]
         if not anew and place.offset == base.offset and (address_only or place == base):
             return f"t{slot}"
         return f"reinterpret(t{slot}, {place.shape}, {place.strides}, {place.offset - base.offset})"
+
+    def _cast(self, slot: int, op: OpOverload, source: _Place, rest: Any) -> str:
+        parent, own = self._parents[slot], self._slots[slot]
+        if op is aten.view_as_complex.default and parent in self._native_wrappers:
+            # Such a wrapper has the storage and strides of the native tensor.
+            offset = own.offset - self._native_wrappers[parent]
+            return f"reinterpret(a{parent}, {own.shape}, {own.strides}, {offset})"
+        arguments = [self._text(parent, source), *map(self.constant, rest)]
+        return f"{self.constant(quickest_form(op))}({', '.join(arguments)})"
 
     def _slot_of(self, tensor: Tensor) -> int:
         known, slot = self._known.get(id(tensor), (None, 0))
@@ -202,6 +216,8 @@ class Recording(Onlooker):
             geometry = f"{tuple(result.shape)}, {result.stride()}, {self.constant(result.dtype)}"
             line = f"{self.constant(allocator(result.device))}({geometry})"
         elif self._allows_ops:
+            if call is not op:  # It would heed the dispatch keys that a wrapper's alias keeps.
+                self._native_wrappers = {}
             arguments = [*map(self._argument, args)]
             arguments += [f"{name}={self._argument(x)}" for name, x in kwargs.items()]
             name = self.constant(quickest_form(op) if call is op else call)

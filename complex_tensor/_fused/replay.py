@@ -124,7 +124,7 @@ class Replayer:
             return run()
         memories = list(map(_memory, tensors))
         # A replayed op would meet autocast, which the recorded one had left behind.
-        recording = Recording(tensors, memories, allows_ops=not is_any_autocast_enabled())
+        recording = Recording(tensors, memories, not is_any_autocast_enabled(), self.below_autograd)
         with record_paths() as noted:
             result = recording.watch(run)
         try:
