@@ -128,6 +128,7 @@ _JOIN_PARTS = ("_trilinear", "corrcoef", "cov", "istft")
 _NEED_FLOAT32 = (
     "_linalg_det",
     "_linalg_slogdet",
+    "cumprod",
     "linalg_cond",
     "linalg_householder_product",
     "linalg_lstsq",

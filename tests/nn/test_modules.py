@@ -35,6 +35,13 @@ LAYERS = {
         for name in ("GELU", "SiLU", "ReLU", "ModReLU", "Cardioid", "ZReLU", "Dropout")
     },
     **{
+        f"SpectralConv{n}d": (
+            lambda n=n: getattr(nn, f"SpectralConv{n}d")(2, 2, 2, complex_data=True),
+            (3, 2, *[4] * n),
+        )
+        for n in (1, 2, 3)
+    },
+    **{
         f"{name}{n}d": (lambda k=f"{name}{n}d", a=args: getattr(nn, k)(*a), (3, 2, *[3] * n))
         for name, args in (("Conv", (2, 2, 2)), ("ConvTranspose", (2, 2, 2)), ("BatchNorm", (2,)))
         for n in (1, 2, 3)

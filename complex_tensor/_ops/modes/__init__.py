@@ -1,0 +1,1 @@
+"""Fourier transforms of which few modes are given or kept, as products with small DFT tables."""

@@ -1,0 +1,66 @@
+"""Real rows times a constant table, with float32's accuracy whatever torch's TF32 flag says."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from complex_tensor._compat.eager import holds
+from complex_tensor._core.operands import Form
+from complex_tensor._fused.contract import FusedOp
+from complex_tensor._kernels.paths import note_path
+from complex_tensor._kernels.runtime import Launch, runs_triton
+from complex_tensor._parts.layout import Blank
+
+TILE_ROWS, TILE_DEPTH, WIDEST_TILE, WARPS, STAGES = 64, 32, 64, 4, 3
+_ENOUGH_PROGRAMS = 512
+
+
+@dataclass(frozen=True)
+class TableProduct(FusedOp):
+    """``rows @ table``, for rows of any number of dims. The table gets no gradient."""
+
+    name = "table_product"
+
+    def plain(self, form: Form, rows: Tensor, table: Tensor) -> Tensor:
+        return rows @ table
+
+    def fits(self, rows: Tensor, table: Tensor) -> bool:
+        is_small = holds(table.numel() < 2**31) and not holds(rows.numel() == 0)
+        return rows.dtype == torch.float32 and is_small and runs_triton(rows.device)
+
+    def fake(self, form: Form, rows: Tensor, table: Tensor) -> list[Blank]:
+        return [Blank((*rows.shape[:-1], table.shape[1]), rows.dtype)]
+
+    def forward(self, form: Form | None, rows: Tensor, table: Tensor) -> list[Tensor]:
+        note_path("triton")
+        matrix = rows.reshape(-1, table.shape[0])
+        matrix = matrix if matrix.stride(1) == 1 else matrix.contiguous()
+        launch = _plan(len(matrix), *table.shape, (matrix.stride(0), *table.stride()), rows.device)
+        shape = (*rows.shape[:-1], table.shape[1])
+        sums = rows.new_empty(shape if launch.grid[1] == 1 else (launch.grid[1], *shape))
+        launch((matrix, table, sums), (1.0,))
+        return [sums if launch.grid[1] == 1 else sums.sum(0)]
+
+    def reads(self, needed: Sequence[bool], outputs: int) -> list[int]:
+        return [1]
+
+    def backward(self, wanted: Any, grads: Any, _: Any, table: Tensor, *out: Any) -> list[Any]:
+        return [*self.forward(None, grads[0], table.T), None]
+
+
+@functools.lru_cache(maxsize=256)
+def _plan(count: int, depth: int, width: int, strides: Sequence[int], device: Any) -> Launch:
+    from complex_tensor._ops.modes.triton_kernel import table_product  # Imports Triton.
+
+    tile_width = min(max(1 << (width - 1).bit_length(), 16), WIDEST_TILE)
+    tiles = -(-count // TILE_ROWS) * -(-width // tile_width)
+    # Few long rows are cut along their depth, to keep the card busy.
+    steps = -(-depth // TILE_DEPTH)
+    span = TILE_DEPTH * max(-(-steps * tiles // _ENOUGH_PROGRAMS), 16)
+    fixed = (count, depth, width, span, *strides, TILE_ROWS, TILE_DEPTH, tile_width)
+    grid = (tiles, -(-depth // span))
+    return Launch(table_product, device, grid, fixed, num_warps=WARPS, num_stages=STAGES)

@@ -1,1 +1,0 @@
-"""Linear recurrences, of which cumulative sums and products are special cases."""

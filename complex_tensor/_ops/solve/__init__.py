@@ -1,1 +1,0 @@
-"""Batched linear algebra on matrices that fit in registers."""

@@ -1,0 +1,26 @@
+"""The product with a table has float32's accuracy, at any size and with TF32 allowed."""
+
+import pytest
+import torch
+
+from complex_tensor._kernels.paths import record_paths
+from complex_tensor._ops.modes.op import TableProduct
+
+
+@pytest.mark.parametrize(
+    ("rows", "width"), [((3, 70, 33), 6), ((5, 1100), 18), ((2, 7), 130), ((1,), 1)]
+)
+def test_values_and_gradients(device, set_flag, rows, width):
+    set_flag(torch.backends.cuda.matmul, "fp32_precision", "tf32")
+    x = torch.randn(*rows[:-1], rows[-1] + 1, device=device)[..., 1:].requires_grad_()
+    table, seed = torch.randn(rows[-1], width, device=device), torch.randn(width, device=device)
+    with record_paths() as paths:
+        out = TableProduct()(x, table)
+        (grad,) = torch.autograd.grad(out, x, seed.expand_as(out))
+    assert paths == {"triton"}
+    for found, exact in (
+        (out, x.double() @ table.double()),
+        (grad, table.double() @ seed.double()),
+    ):
+        exact = exact.expand_as(found)
+        assert (found - exact).norm() < 4e-7 * exact.norm()
