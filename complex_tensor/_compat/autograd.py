@@ -83,9 +83,3 @@ def differentiating_write_to_view() -> bool:
 def base_of(tensor: Tensor) -> Tensor:
     """The tensor that autograd takes ``tensor`` for a view of, or itself."""
     return tensor if tensor._base is None else tensor._base
-
-
-def with_views_replayed(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """Have autograd rebuild the views that ``function`` takes by their ops, not their strides."""
-    with torch.autograd._force_original_view_tracking(True):
-        return function(*args, **kwargs)

@@ -2,8 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from functools import partial
+from functools import partial, reduce
 from typing import Any, TypeVar
 
 import torch
@@ -13,6 +12,8 @@ from torch._decomp import decomposition_table
 from torch._ops import OpOverload, OpOverloadPacket
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
+
+from complex_tensor._compat.state import without_grad
 
 __all__ = ["OpOverload", "OpOverloadPacket", "TorchDispatchMode", "tree_leaves", "tree_map"]
 
@@ -142,39 +143,42 @@ def is_composite(op: OpOverload) -> bool:
     return _has_kernel(op, DispatchKey.CompositeImplicitAutograd)
 
 
-@contextmanager
-def _lazy_bits_honoured(track_views: bool) -> Iterator[None]:
-    # Inside __torch_dispatch__ these keys are off, and `z.conj().imag + 1` would lose its sign.
-    keys = [DispatchKey.Conjugate, DispatchKey.Negative, DispatchKey.ZeroTensor, INTERCEPT_KEY]
-    if track_views:
-        keys.append(DispatchKey.ADInplaceOrView)
-    with ExitStack() as stack:
-        stack.enter_context(torch.no_grad())
-        for key in keys:
-            stack.enter_context(torch._C._SetExcludeDispatchKeyGuard(key, False))
-        yield
+# Inside __torch_dispatch__ these keys are off, and `z.conj().imag + 1` would lose its sign.
+_LAZY_BITS = reduce(
+    DispatchKeySet.add,
+    (DispatchKey.Conjugate, DispatchKey.Negative, DispatchKey.ZeroTensor),
+    INTERCEPT_KEYS,
+)
+_LAZY_BITS_AND_VIEWS = _LAZY_BITS.add(DispatchKey.ADInplaceOrView)
+_included, _excluded = (
+    torch._C._dispatch_tls_local_include_set,
+    torch._C._dispatch_tls_local_exclude_set,
+)
+
+
+def _with_keys_on(
+    keys: DispatchKeySet, function: Callable[..., Any], /, *args: Any, **kwargs: Any
+) -> Any:
+    with torch._C._ForceDispatchKeyGuard(_included(), _excluded() - keys):
+        return without_grad(function, *args, **kwargs)
 
 
 def as_rule(function: Callable[..., Any]) -> Callable[..., Any]:
     """Make a function written with torch ops on complex tensors safe to run below autograd."""
-
-    def rule(*args: Any, **kwargs: Any) -> Any:
-        with _lazy_bits_honoured(track_views=False):
-            return function(*args, **kwargs)
-
-    return rule
+    return partial(_with_keys_on, _LAZY_BITS, function)
 
 
 def composite_kernel(op: OpOverload) -> Callable[..., Any]:
     """The definition of a composite op, which arrives whole wherever autograd is off."""
     # A few, such as `chunk`, mark their results as views themselves, which may not happen twice.
     untracked_view = op.is_view and not _has_kernel(op, DispatchKey.ADInplaceOrView)
+    kernel = partial(op._op_dk, DispatchKey.CompositeImplicitAutograd)
 
     def rule(*args: Any, **kwargs: Any) -> Any:
-        with _lazy_bits_honoured(track_views=untracked_view and torch.is_inference_mode_enabled()):
-            if torch._C._dispatch_tls_is_dispatch_key_included(DispatchKey.PythonDispatcher):
-                return op.decompose(*args, **kwargs)
-            return op._op_dk(DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
+        tracks = untracked_view and torch.is_inference_mode_enabled()
+        in_python = torch._C._dispatch_tls_is_dispatch_key_included(DispatchKey.PythonDispatcher)
+        keys = _LAZY_BITS_AND_VIEWS if tracks else _LAZY_BITS
+        return _with_keys_on(keys, op.decompose if in_python else kernel, *args, **kwargs)
 
     return rule
 

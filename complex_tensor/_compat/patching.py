@@ -70,6 +70,7 @@ class Feature:
                     with _disable_current_modes():
                         self.pending[0][1]()
                     del self.pending[0]
+                self._is_applying = False  # also here, since an interrupt can skip a `finally`
             except Exception as error:
                 self._failure = error
             finally:

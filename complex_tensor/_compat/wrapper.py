@@ -1,6 +1,7 @@
 """Wrapper tensors: making them, and changing what torch knows of them."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 import torch
@@ -15,6 +16,7 @@ from complex_tensor._compat.dispatch import (
     never_compile,
 )
 from complex_tensor._compat.patching import TENSORS
+from complex_tensor._compat.state import under_mode
 
 Wrapper = TypeVar("Wrapper", bound=Tensor)
 
@@ -100,6 +102,32 @@ def set_wrapper_data(wrapper: Tensor, source: Tensor) -> None:
         stored_data.__set__(wrapper, source)
 
 
+def has_views(wrapper: Any) -> bool:
+    """Whether torch holds ``wrapper``, as a view does its base, and its memory has other users."""
+    if wrapper._use_count() == 1:
+        return False
+    parts = wrapper._parts
+    if type(parts) is not Tensor:
+        return True
+    storage = parts.untyped_storage()
+    own_uses = 2 + parts._is_view() + shares_storage(wrapper, parts)
+    return torch._C._storage_Use_Count(storage._cdata) > own_uses
+
+
+def swap_identities(wrapper: Any, view: Any) -> None:
+    """Make ``wrapper`` the tensor that ``view`` was. Torch's C++ references keep the old tensor."""
+    mine, theirs = vars(wrapper), vars(view)
+    kept = {**mine, "_signature": None, **theirs}
+    # One call into C, so that no interrupt comes between the steps.
+    steps = (
+        partial(torch._C._swap_tensor_impl, wrapper, view),
+        partial(setattr, view, "__dict__", mine),
+        partial(setattr, wrapper, "__dict__", kept),
+        partial(setattr, wrapper, "_backward_hooks", None),
+    )
+    list(map(partial.__call__, steps))
+
+
 def is_fake(tensor: Tensor) -> bool:
     return isinstance(tensor, FakeTensor)
 
@@ -126,8 +154,7 @@ class _Answer(TorchDispatchMode):
 
 def as_view(op: OpOverload, source: Tensor, answer: Callable[[], Tensor], call: Any = None) -> Any:
     """``answer()``, which autograd takes for the view ``op(source)``, or ``call(source)``."""
-    with _Answer(op, source, answer):
-        return (call or op)(source)
+    return under_mode(_Answer(op, source, answer), call or op, source)
 
 
 def rewrapped_view(source: Tensor, rewrap: Callable[[Tensor], Tensor], detach: bool) -> Tensor:

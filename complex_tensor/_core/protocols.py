@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from complex_tensor._compat.wrapper import NO_TORCH_FUNCTION, PARAMETER_FLAG, is_fake
+from complex_tensor._core.reshaping import reshaping, resized
 from complex_tensor._parts.dtypes import widened
 
 OWN_ATTRIBUTES = frozenset({"_parts", "_planar", "_signature", PARAMETER_FLAG})
@@ -35,6 +36,15 @@ class Protocols(Tensor):
         def as_interleaved(self) -> Tensor: ...
         def detach(self) -> Protocols: ...
         def _on_parts(self, parts: Tensor) -> Tensor: ...
+
+    as_strided_ = reshaping("as_strided_")
+    resize_ = reshaping("resize_", resized)
+    squeeze_ = reshaping("squeeze_")
+    swapaxes_ = reshaping("swapaxes_")
+    swapdims_ = reshaping("swapdims_")
+    t_ = reshaping("t_")
+    transpose_ = reshaping("transpose_")
+    unsqueeze_ = reshaping("unsqueeze_")
 
     def tolist(self) -> Any:
         return self._values().tolist()

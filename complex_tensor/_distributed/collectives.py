@@ -17,6 +17,7 @@ from complex_tensor._compat.distributed import (
 )
 from complex_tensor._compat.imports import when_imported
 from complex_tensor._compat.patching import PAIRS, TENSORS
+from complex_tensor._compat.state import without_grad
 from complex_tensor._core.operands import is_complex, parts_of, wrap_new
 from complex_tensor._core.rule_table import Implementation, Rule, add_rule
 from complex_tensor._core.tensor import is_planar, part_dtype_of, split, wrap
@@ -109,9 +110,8 @@ def _eager(op: OpOverload, receives: bool) -> Implementation:
         work = result[-1] if isinstance(result, tuple) else result
 
         def copy_back() -> None:
-            with torch.no_grad():
-                for z in staged:
-                    write(z, wrap(pairs[id(z)].movedim(-1, 0), planar=False))
+            for z in staged:
+                without_grad(write, z, wrap(pairs[id(z)].movedim(-1, 0), planar=False))
 
         if staged:
             started = dist.Work.unbox(work)

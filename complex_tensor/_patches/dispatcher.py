@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from complex_tensor._compat.autograd import base_of, with_views_replayed
+from complex_tensor._compat.autograd import base_of
 from complex_tensor._compat.dispatch import (
     INTERCEPT_KEY,
     INTERCEPT_KEY_NAME,
@@ -16,9 +16,10 @@ from complex_tensor._compat.dispatch import (
     aten_overloads,
 )
 from complex_tensor._compat.patching import PAIRS, TENSORS, TRACING, Feature
+from complex_tensor._compat.state import inference_mode, with_views_replayed
 from complex_tensor._compat.transforms import TRANSFORM_INTERCEPTORS
 from complex_tensor._compat.wrapper import as_view
-from complex_tensor._core.tensor import is_planar, wrap
+from complex_tensor._core.tensor import ComplexTensor, wrap
 from complex_tensor._parts.dtypes import COMPLEX_DTYPE
 
 aten = torch.ops.aten
@@ -26,6 +27,10 @@ aten = torch.ops.aten
 _PARTS = (aten.real.default, aten.imag.default, aten.view_as_real.default)
 # Derivatives also call these on Python numbers, which a transform cannot hand to a Python kernel.
 _KEEP_GEOMETRY = ("_", "conj", "contiguous", "detach", "lift_fresh", "resolve_", "to.")
+_BATCHED_PLANES = (
+    "the parts of a ComplexTensor cannot take a batch of tangents if either is planar; "
+    "pass both through ComplexTensor.from_interleaved before the transform"
+)
 _TRANSFORMED_PARTS = Feature("taking a part of a planar tensor inside torch.func")
 _fallthrough = torch.library.Library("_", "IMPL")
 
@@ -55,10 +60,17 @@ def _intercept_in_transforms() -> None:
 
 
 def _replay_if_planar(proceed: Callable[..., Any], x: Tensor, *args: Any, **kwargs: Any) -> Any:
-    if not is_planar(base_of(torch.func.debug_unwrap(x))):
+    base = base_of(torch.func.debug_unwrap(x))
+    if not isinstance(base, ComplexTensor):
         return proceed(x, *args, **kwargs)
-    _TRANSFORMED_PARTS.require()
-    return with_views_replayed(proceed, x, *args, **kwargs)
+    try:
+        if not base.is_planar:
+            return proceed(x, *args, **kwargs)
+        _TRANSFORMED_PARTS.require()
+        return with_views_replayed(proceed, x, *args, **kwargs)
+    except RuntimeError as error:
+        error.args = (_BATCHED_PLANES,) if "same layout as primal" in str(error) else error.args
+        raise
 
 
 for _op in _PARTS:
@@ -94,7 +106,7 @@ def _our_view(pairs: Tensor) -> Tensor:
     *strides, plane = pairs.stride()
     planar = plane != 1 or any(step % 2 for step in (*strides, pairs.storage_offset()))
     with (
-        torch._C._InferenceMode(pairs.is_inference()),
+        inference_mode(pairs.is_inference()),
         torch._C._AutoDispatchBelowADInplaceOrView(),
     ):
         return wrap(pairs.movedim(-1, 0), planar)

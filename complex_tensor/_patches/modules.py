@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from complex_tensor._compat.dispatch import INTERCEPT_KEYS
 from complex_tensor._compat.patching import TENSORS
+from complex_tensor._compat.state import without_grad
 from complex_tensor._core.tensor import ComplexTensor, join
 from complex_tensor._parts.dtypes import PART_DTYPE, check_part_dtype
 
@@ -40,7 +41,6 @@ def _casting_parts(conversion: Conversion, z: Any) -> Tensor:
     return z if converted is re else join(converted, conversion(z.imag), z.is_planar)
 
 
-@torch.no_grad()
 def _converted_parameter(parameter: ComplexTensor, conversion: Conversion) -> Tensor:
     """``parameter`` with new memory, or a new parameter where native makes one too."""
     values, grad = conversion(parameter), parameter.grad
@@ -75,7 +75,7 @@ class _Apply:
         conversion, parameters = partial(_casting_parts, fn), module._parameters
         replaces = torch.__future__.get_overwrite_module_params_on_conversion()
         converted = {
-            name: _converted_parameter(parameter, conversion)
+            name: without_grad(_converted_parameter, parameter, conversion)
             for name, parameter in parameters.items()
             if isinstance(parameter, ComplexTensor) and not replaces
         }

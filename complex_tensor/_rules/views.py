@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from complex_tensor._compat.dispatch import OpOverload
+from complex_tensor._compat.state import inference_mode
 from complex_tensor._compat.wrapper import mark_as_alias
 from complex_tensor._core.operands import raise_native_error, storage_length, wrap_dim, wrap_dims
 from complex_tensor._core.rule_table import Rule, add_rule
@@ -23,7 +24,7 @@ def _view_of(base: ComplexTensor, parts: Tensor, conj: bool) -> ComplexTensor:
     if base.is_inference() == torch.is_inference_mode_enabled():
         view = wrap(parts, base._planar, conj)
     else:
-        with torch.inference_mode(base.is_inference()):
+        with inference_mode(base.is_inference()):
             view = wrap(parts, base._planar, conj)
     mark_as_alias(view, base)
     return view

@@ -87,6 +87,12 @@ def test_write_to_a_slice_of_a_part_inside_a_transform(transform):
     assert not torch._C._is_view_replay_enabled()
 
 
+def test_write_to_a_slice_of_a_part_under_functionalize(layout):
+    native = randn(2, 3)
+    actual = torch.func.functionalize(write_to_slices)(ours(native, layout))
+    assert_matches(actual, write_to_slices(native))
+
+
 def test_a_dual_number_written_to_a_slice_of_a_part(layout):
     def tangent(z):
         with forward_ad.dual_level():

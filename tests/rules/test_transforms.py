@@ -201,24 +201,15 @@ def test_vectorized_jacobian(strategy, layout):
     assert_matches(jacobian(ours(weight, layout)), jacobian(weight))
 
 
-@pytest.mark.parametrize(
-    "layout",
-    [
-        "interleaved",
-        pytest.param(
-            "planar",
-            marks=pytest.mark.xfail(
-                raises=RuntimeError, reason="a batch of tangents has another plane stride"
-            ),
-        ),
-    ],
-)
-def test_parts_of_a_primal_with_a_batch_of_tangents(layout):
+def test_parts_of_a_primal_with_a_batch_of_tangents():
     def run(z, tangents):
         return func.vmap(lambda v: func.jvp(torch.real, (z,), (v,))[1])(tangents)
 
     z, tangents = randn(3), randn(2, 3)
-    assert_matches(run(ours(z, layout), ours(tangents, layout)), run(z, tangents))
+    assert_matches(run(ours(z, "interleaved"), ours(tangents, "interleaved")), run(z, tangents))
+    for layout in ("planar", "interleaved"):
+        with pytest.raises(RuntimeError, match="from_interleaved"):
+            run(ours(z, layout), ours(tangents, "planar"))
 
 
 def test_linearize_is_refused(layout):

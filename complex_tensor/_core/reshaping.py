@@ -1,0 +1,66 @@
+"""``t_()`` and the other changes of shape in place, on a tensor that has views or is one.
+
+After a write, autograd takes a subclass's view anew by running the view's op on its base. If the
+base has another shape by then, ``base[0]`` is another place. So the Python object becomes a view of
+its former self, which keeps its shape and its views.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from complex_tensor._compat.autograd import base_of
+from complex_tensor._compat.state import with_grad
+from complex_tensor._compat.wrapper import has_views, swap_identities
+
+
+def reshaping(name: str, view: Callable[..., Tensor | None] | None = None) -> Callable[..., Any]:
+    """The method ``name``, where ``view`` takes the same arguments and leaves ``z`` alone."""
+    in_place, view = getattr(Tensor, name), view or getattr(Tensor, name.removesuffix("_"))
+
+    def method(z: Any, /, *args: Any, **kwargs: Any) -> Any:
+        base = base_of(z)
+        if (
+            z.is_inference()
+            or torch.is_inference_mode_enabled()
+            or (base is z and not has_views(z))
+        ):
+            return in_place(z, *args, **kwargs)
+        if z.requires_grad and (base.is_leaf or z.is_leaf or not torch.is_grad_enabled()):
+            if base is z and not torch.is_grad_enabled():
+                raise RuntimeError(
+                    f"{name}() without gradients would mislead the views of this ComplexTensor, "
+                    "which requires grad; delete them first, or take a new view"
+                )
+            return in_place(z, *args, **kwargs)
+        if z.retains_grad:
+            raise RuntimeError(
+                f"{name}() cannot move the retained gradient of a ComplexTensor that has views or "
+                "is one; call retain_grad() afterwards"
+            )
+        reshaped = with_grad(view, z, *args, **kwargs)
+        if reshaped is None:
+            return in_place(z, *args, **kwargs)
+        swap_identities(z, reshaped)
+        return z
+
+    method.__name__ = name
+    return method
+
+
+def resized(z: Any, *args: Any, **kwargs: Any) -> Tensor | None:
+    """What ``z.resize_`` gives, if that is a view of ``z``."""
+    like = torch.empty(0, device="meta").resize_(*args, **kwargs)
+    if (
+        z._planar
+        and 2 * (z.storage_offset() + like.numel()) * z._parts.element_size()
+        > z.untyped_storage().nbytes()
+    ):
+        raise RuntimeError(
+            "resize_() would move the imaginary parts of a planar ComplexTensor, which its views "
+            "or its base could not follow; use ComplexTensor.from_interleaved(z), or a clone"
+        )
+    fits = not z.requires_grad and z.is_contiguous() and like.numel() <= z.numel()
+    return z.as_strided(like.shape, like.stride()) if fits else None
