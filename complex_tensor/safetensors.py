@@ -18,6 +18,7 @@ from complex_tensor._core.tensor import (
     is_planar,
     join_values,
     part_dtype_of,
+    split,
     to_native,
 )
 from complex_tensor._parts.dtypes import COMPLEX_DTYPE
@@ -94,6 +95,13 @@ def save_model(
 def load_model(model: nn.Module, filename: FileName) -> None:
     """Copy a file's values into ``model``, which is left as it was unless the whole file fits."""
     loaded, wanted = load_file(filename), model.state_dict()
+    # Of tied weights, safetensors' own `save_model` keeps one name.
+    tied = {_place(wanted[name]): tensor for name, tensor in loaded.items() if name in wanted}
+    loaded |= {
+        name: tied[_place(x)]
+        for name, x in wanted.items()
+        if name not in loaded and _place(x) in tied
+    }
     problems = [f"{name!r} is missing" for name in wanted if name not in loaded]
     for name, tensor in loaded.items():
         if name not in wanted:
@@ -103,6 +111,13 @@ def load_model(model: nn.Module, filename: FileName) -> None:
     if problems:
         raise ValueError(f"filename {os.fspath(filename)!r} does not fit: {'; '.join(problems)}")
     model.load_state_dict(loaded)
+
+
+def _place(tensor: Tensor) -> object:
+    """Equal for tensors that are the same view of one memory."""
+    memory = split(tensor).parts if tensor.is_complex() else tensor
+    geometry = (memory.dtype, memory.shape, memory.stride(), memory.storage_offset())
+    return memory.untyped_storage(), tensor.is_conj(), *geometry
 
 
 def _describe(tensor: Tensor) -> str:

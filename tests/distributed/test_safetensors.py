@@ -117,3 +117,18 @@ def test_failed_save_leaves_the_old_file_whole(tmp_path, monkeypatch):
         save_model(make_model(), path)
     assert path.read_bytes() == before
     assert list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("load", [load_model, safetensors.torch.load_model])
+def test_tied_weights_from_safetensors_own_save_model(load, layout, tmp_path):
+    def tied():
+        first, second = make_model(layout), make_model(layout)
+        second[0].weight, second[1].weight = first[0].weight, first[1].weight
+        return nn.ModuleList([first, second])
+
+    model, fresh = tied(), tied()
+    safetensors.torch.save_model(model, tmp_path / "w")
+    load(fresh, tmp_path / "w")
+    assert_same_weights(fresh, model)
+    with pytest.raises(ValueError, match="weight' is missing"):
+        load_model(nn.ModuleList([make_model(), make_model()]), tmp_path / "w")

@@ -105,7 +105,7 @@ REFUSALS = {
     "sparse sum": (EVERY_FORM, _NAMES_THE_FIX),
     "nested": (EVERY_FORM, "from the 'NestedTensorCPU' backend"),
     "as nested": (EVERY_FORM, _NAMES_THE_FIX),
-    "TorchScript": (EVERY_FORM, f"{_NAMES_THE_FIX}|out of bounds|exceeds|too small"),
+    "TorchScript": (NOT_NATIVE_PAIRS, _NAMES_THE_FIX),
 }
 
 

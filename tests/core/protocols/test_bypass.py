@@ -24,9 +24,5 @@ def test_no_call_crashes_or_misreads_the_wrappers_storage():
 
 
 @pytest.mark.skipif(not hasattr(torch.jit, "save"), reason="this torch has no TorchScript")
-@pytest.mark.xfail(
-    torch.__version__ < "2.12",
-    reason="torch.jit.save cannot see planar parts, and this torch.jit.load checks no bounds",
-)
 def test_a_torchscript_file_gives_the_values_or_an_error():
     probe("TorchScript")
