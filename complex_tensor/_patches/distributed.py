@@ -36,8 +36,7 @@ def _view_dtensor_as_real(op: OpOverload, args: Any, kwargs: Any) -> Tensor:
         dispatcher.sharding_propagator.propagate(call)
         pairs = dispatcher._dispatch_get_local_results_slow_path(op, args, call)
         return dispatcher.wrap(pairs, call.output_sharding.output_spec)
-    # A DTensor has no conjugate bit of its own, so torch cannot have resolved the shard's.
-    pairs = op(local.clone() if local.is_conj() else local)
+    pairs = op(local)
     strides = (*(2 * stride for stride in z.stride()), 1)
     meta = type(spec.tensor_meta)(torch.Size((*z.shape, 2)), strides, pairs.dtype)
     pairs_spec = type(spec)(spec.mesh, spec.placements, tensor_meta=meta)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 import torch
@@ -22,6 +23,22 @@ def _allow_foreach() -> None:
     """Optimizers and gradient clipping choose their faster code only for the classes listed."""
     optimizer._foreach_supported_types.append(ComplexTensor)
     _foreach_utils._foreach_supported_types.append(ComplexTensor)
+
+
+@TENSORS.patch(
+    "the check of dtypes for `fused=True` in Adam, AdamW and SGD",
+    test="tests/patches/test_optimizers.py::test_fused_steps_are_natives_unfused_ones",
+)
+def _allow_fused() -> None:
+    """It refuses complex parameters, whose parts the fused kernels can take."""
+
+    def check(p: Any, *args: Any, **kwargs: Any) -> None:
+        shard = getattr(p, "_local_tensor", p)
+        real = shard._parts if isinstance(shard, ComplexTensor) else p
+        optimizer._device_dtype_check_for_fused(real, *args, **kwargs)
+
+    for name in ("adam", "sgd"):
+        vars(import_module(f"torch.optim.{name}"))["_device_dtype_check_for_fused"] = check
 
 
 def _before_step(stepping: Any, args: Any, kwargs: Any) -> tuple[Any, Any] | None:

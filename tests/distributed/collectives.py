@@ -123,6 +123,9 @@ def redistribution(layout, device, folder):
         z = ours(data, layout).cast_parts(dtype)
         sharded = distribute_tensor(z, mesh, [Shard(0)])
         same(sharded.to_local(), data.chunk(size)[dist.get_rank()])
+        written = sharded.clone()
+        written.conj().real.zero_()
+        same(written.full_tensor(), data.imag * 1j)
         for placement in (Shard(1), Shard(0), Replicate()):
             sharded = sharded.redistribute(placements=[placement])
             same((sharded * sharded.conj() * 0 + sharded).full_tensor(), data)

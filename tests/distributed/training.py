@@ -103,9 +103,9 @@ def ddp(layout, device, folder):
 def fsdp(layout, device, folder):
     start = in_layout(TinyDiT(), layout, device)
     reference = trained_alone(start, layout, device)
-    for foreach in (False, True):
+    for options in ({"foreach": False}, {"foreach": True}, {"fused": True}):
         model = sharded(copy.deepcopy(start), device)
-        train(model, adamw(model, foreach=foreach), range(STEPS), layout, device)
+        train(model, adamw(model, **options), range(STEPS), layout, device)
         assert_same_weights(model, reference, layout)
 
 

@@ -130,11 +130,53 @@ def test_clipping_by_norm(norm_type, foreach, layout, device):
     assert_all_match(*([p.grad for p in each] for each in twins))
 
 
-def test_clipping_by_value_is_refused_as_in_native(layout):
-    for each in twin_parameters(layout, "cpu"):
+@pytest.mark.parametrize("foreach", [False, True])
+def test_clipping_by_value_bounds_each_part(foreach, layout, device):
+    native, parameters = twin_parameters(layout, device)
+    for each in (native, parameters):
         loss_of(each).backward()
-        with pytest.raises(RuntimeError, match="complex"):
-            nn.utils.clip_grad_value_(each, 0.5)
+    nn.utils.clip_grad_value_(parameters, 0.5, foreach=foreach)
+    for z, unclipped in zip(parameters, native, strict=True):
+        assert_matches(pairs_of(z.grad), pairs_of(unclipped.grad).clamp(-0.5, 0.5))
+    with pytest.raises(RuntimeError, match="complex"):
+        parameters[0].grad.clamp_(-1, 1)
+
+
+def pairs_of(x):
+    return torch.view_as_real(x.resolve_conj()) if x.is_complex() else x
+
+
+@pytest.mark.parametrize("name", ["Adam", "AdamW", "SGD"])
+def test_fused_steps_are_natives_unfused_ones(name, layout, device):
+    native, parameters = twin_parameters(layout, device, torch.complex64)
+    parameters[0].data = parameters[0].data.t().contiguous().t()
+    # The gradient of the bias arrives in the other layout, and one parameter has bfloat16 parts.
+    other = "planar" if layout == "interleaved" else "interleaved"
+    parameters[1].register_hook(lambda grad: ours(grad, other))
+    narrow = nn.Parameter(
+        ours(torch.ones(2, device=device) * 1j, layout).cast_parts(torch.bfloat16)
+    )
+    narrow.grad = torch.ones_like(narrow) * 1j
+    options = {"lr": 0.01, **OPTIMIZERS[name]}
+    fused = getattr(optim, name)([narrow, *parameters], fused=True, **options)
+    fused.zero_grad = nn.ParameterList(parameters).zero_grad
+    train(native, getattr(optim, name)(native, **options))
+    train(parameters, fused)
+    assert_all_match(parameters, native)
+    assert narrow.real.abs().max() == 0 and 0.02 < (narrow.imag - 1).abs().min() < 0.1
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16])
+@pytest.mark.parametrize("shape", [(3, 5), (5, 3), (2, 3, 2)])
+def test_orthogonal_initialisation(shape, dtype, layout, device):
+    weight = nn.Parameter(ours(randn(*shape, device=device), layout).cast_parts(dtype))
+    w = nn.init.orthogonal_(weight, gain=2).detach().cast_parts(torch.float64).flatten(1)
+    gram = w @ w.mH if len(w) < w.shape[1] else w.mH @ w
+    identity = torch.eye(len(gram), dtype=torch.complex128, device=device)
+    assert_matches(gram, 4 * identity, rtol=0, atol=1e-13 if dtype == torch.float64 else 0.05)
+    assert w.imag.abs().max() > 0.1
+    with pytest.raises(RuntimeError, match="sign"):
+        w.sign()
 
 
 def test_grad_scaler_unscales_and_steps(layout, device):
