@@ -124,8 +124,8 @@ def _stand_in(op: OpOverload) -> Implementation:
     def fall_back(*args: Any, **kwargs: Any) -> Any:
         # A decomposition may lead back to its own op, by way of a primitive.
         if decomposed is not None and op not in _decomposing.ops:
-            _decomposing.ops.add(op)
             try:
+                _decomposing.ops.add(op)
                 result = decomposed(*args, **kwargs)
             finally:
                 _decomposing.ops.discard(op)

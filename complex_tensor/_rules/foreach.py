@@ -6,12 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from complex_tensor._compat.autograd import bump_versions
 from complex_tensor._compat.dispatch import (
     OpOverload,
     backend_free_kernel,
+    foreach_overloads,
     schema_of,
 )
-from complex_tensor._compat.training import bump_versions, foreach_overloads
 from complex_tensor._core.operands import wrap_new
 from complex_tensor._core.rule_table import Implementation, Rule, add_rule
 from complex_tensor._core.tensor import ComplexTensor

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from complex_tensor._compat.dispatch import OpOverload
-from complex_tensor._core.operands import is_complex, wrap_dim, wrap_new
+from complex_tensor._compat.eager import holds
+from complex_tensor._core.operands import is_complex, with_parts, wrap_dim, wrap_new
 from complex_tensor._core.rule_table import implementations
-from complex_tensor._core.tensor import is_planar, wrap
+from complex_tensor._core.tensor import is_planar, part_dtype_of, wrap
 from complex_tensor._formulas.arithmetic import mul
 from complex_tensor._formulas.composite import select
 from complex_tensor._rules.like import clone
@@ -43,7 +44,24 @@ def _index(op: OpOverload, stack: Stack, indices: Indices) -> Tensor | None:
     return wrap_new(pairs.movedim(-1, 0), stack.planar)
 
 
-@stacked_rule(aten.index_put.default, aten._unsafe_index_put.default)
+def fills_mask(indices: Indices, values: Tensor, accumulate: bool = False) -> bool:
+    """Whether ``index_put`` is a ``masked_fill``, and so takes a value of any dtype."""
+    given = [index for index in indices if index is not None]
+    one_value = all(holds(size == 1) for size in values.shape)
+    return not accumulate and one_value and len(given) == 1 and _is_mask(given[0])
+
+
+def _with_fill_value_cast(
+    z: Tensor, indices: Indices, values: Tensor, accumulate: bool = False
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    if values.dtype != z.dtype and fills_mask(indices, values, accumulate):
+        if z.is_complex():
+            values = with_parts(values, part_dtype_of(z))
+        else:
+            values = z.new_full((), values.item())
+    return (z, indices, values, accumulate), {}
+
+
 def _index_put(
     op: OpOverload, stack: Stack, indices: Indices, values: Tensor, accumulate: bool = False
 ) -> Tensor | None:
@@ -65,6 +83,10 @@ def _index_put(
         source = source.to(z.device)
     result = op(pairs.parts(), indices, source, accumulate)
     return result if stack.writing else wrap_new(result.movedim(-1, 0), stack.planar)
+
+
+for _op in (aten.index_put.default, aten._unsafe_index_put.default):
+    register_stacked(_op, _index_put, _with_fill_value_cast)
 
 
 @rule("simple", aten._index_put_impl_.default)
@@ -93,7 +115,6 @@ def _index_copy(op: OpOverload, stack: Stack, dim: int, index: Tensor, source: T
     return op(stack.parts(), stack.dim(dim), index, stack.source(source))
 
 
-@stacked_rule(aten.index_fill.int_Scalar, aten.index_fill.int_Tensor)
 def _index_fill(op: OpOverload, stack: Stack, dim: int, index: Tensor, value: Any) -> Any:
     if isinstance(value, Tensor) and value.dim():
         return None
@@ -104,6 +125,30 @@ def _index_fill(op: OpOverload, stack: Stack, dim: int, index: Tensor, value: An
     parts = stack._replace(planar=True).parts()
     for part, number in zip(parts, number_parts(value, stack.z), strict=True):
         part.index_fill_(dim, index, number)
+    return parts
+
+
+def _with_complex_value(
+    z: Tensor, dim: int, index: Tensor, value: Any
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    if isinstance(value, Tensor) and not value.is_complex():
+        value = with_parts(value, part_dtype_of(z))
+    return (z, dim, index, value), {}
+
+
+for _op in (aten.index_fill.int_Scalar, aten.index_fill.int_Tensor):
+    register_stacked(_op, _index_fill, _with_complex_value)
+
+
+@stacked_rule(aten.put.default)
+def _put(op: OpOverload, stack: Stack, index: Tensor, source: Tensor, *accumulate: bool) -> Any:
+    """In place, so that a few elements do not cost a copy of all."""
+    if not stack.writing:
+        return None
+    planes = stack._replace(planar=True)
+    parts = planes.parts()
+    for part, values in zip(parts, planes.source(source), strict=True):
+        op(part, index, values, *accumulate)
     return parts
 
 
@@ -151,16 +196,33 @@ def _scatter_value(op: OpOverload, stack: Stack, dim: int, index: Tensor, value:
 
 
 def _scatter_product(z: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
-    """No real kernel multiplies pairs, and within one slice of ``index`` no two targets meet."""
+    """No real kernel multiplies pairs, so the factors of one target are joined two at a time.
+
+    Sorted by target, neighbours either share one and become one factor, or the first is its
+    target's last and is applied. So no two writes of a round meet, and each round halves the rest.
+    """
     z.scatter(dim, index, source)  # raises native's errors
-    result = z.clone(memory_format=torch.contiguous_format)
     if not index.numel():
-        return result
-    target, index, source = torch.atleast_1d(result, index, source)
-    source = source[tuple(map(slice, index.shape))]
-    for places, factors in zip(index.split(1, dim), source.split(1, dim), strict=True):
-        target.scatter_(dim, places, target.gather(dim, places) * factors)
-    return result
+        return z.clone(memory_format=torch.contiguous_format)
+    # The product of a stretch can overflow float32 although the whole does not.
+    wide = (with_parts(z, torch.float64), index, with_parts(source, torch.float64))
+    target, places, factors = (x.movedim(dim, 0) for x in torch.atleast_1d(*wide))
+    places, order = places.long().sort(dim=0, stable=True)
+    factors, spare = factors.gather(0, order), len(target)
+    target = torch.cat((target, target[:1]))
+
+    def apply(places: Tensor, factors: Tensor) -> None:
+        target.scatter_(0, places, target.gather(0, places) * factors)
+
+    while len(places) > 1:
+        if len(places) % 2:
+            apply(places[:1], factors[:1])
+            places, factors = places[1:], factors[1:]
+        shared, first, second = places[::2] == places[1::2], factors[::2], factors[1::2]
+        apply(places[::2].masked_fill(shared, spare), first)
+        places, factors = places[1::2], torch.where(shared, first * second, second)
+    apply(places, factors)
+    return z.new_empty(z.shape).copy_(target[:spare].movedim(0, dim).view(z.shape))
 
 
 @composite_rule(aten.scatter.reduce, aten.scatter.value_reduce)
@@ -260,7 +322,6 @@ def _embedding(weight: Tensor, indices: Tensor, *gradient_options: Any) -> Tenso
 
 for _op in (
     aten.take.default,
-    aten.put.default,
     aten.masked_scatter.default,
     aten.masked_scatter_backward.default,
     aten.embedding_dense_backward.default,

@@ -15,14 +15,17 @@ from complex_tensor._compat.wrapper import (
     shares_storage,
 )
 from complex_tensor._core.operands import copy_parts, parts_of, storage_length
+from complex_tensor._core.rule_table import implementations
 from complex_tensor._core.tensor import ComplexTensor, identity, split, wrap
 from complex_tensor._formulas.composite import padded
 from complex_tensor._kernels.pointwise import evaluate
 from complex_tensor._parts.layout import Split, empty_parts
 
 
-def write(target: Tensor, source: Tensor, non_blocking: bool = False) -> Tensor:
+def write(target: Tensor, source: Any, non_blocking: bool = False) -> Tensor:
     """``target.copy_(source)`` for tensors of any kind. The source is read whole first."""
+    if not isinstance(source, Tensor):
+        return implementations[torch.ops.aten.fill_.Scalar](target, source)
     if not target.is_complex():
         return target.copy_(real_values(source, target.dtype), non_blocking)
     into = split(target)
