@@ -14,6 +14,7 @@ from complex_tensor._compat.dispatch import (
 )
 from complex_tensor._core.operands import lifted
 from complex_tensor._core.rule_table import Implementation, Rule, add_rule, check_unregistered
+from complex_tensor._rules.sparse import with_sparse_operands
 from complex_tensor._rules.variants import DirectWrite, derive_variants
 
 Op = OpOverload | OpOverloadPacket
@@ -28,9 +29,8 @@ def register(
 ) -> None:
     """Add a rule, and the in-place and ``out=`` variants that follow from it."""
     functional = Rule(op, family, implementation)
-    add_rule(functional)
-    for variant in derive_variants(functional, direct):
-        add_rule(variant)
+    for each in (functional, *derive_variants(functional, direct)):
+        add_rule(with_sparse_operands(each))
 
 
 def rule(family: str, *ops: OpOverload) -> Callable[[Function], Function]:
