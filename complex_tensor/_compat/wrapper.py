@@ -9,6 +9,7 @@ from torch import Tensor
 from torch._C import DispatchKey, DispatchKeySet
 from torch._subclasses.fake_tensor import FakeTensor
 
+from complex_tensor._compat.autocast import NARROW_KEYS
 from complex_tensor._compat.dispatch import (
     INTERCEPT_KEYS,
     OpOverload,
@@ -51,6 +52,7 @@ def make_wrapper(
     if TENSORS.pending:
         TENSORS.require()
     is_real = type(parts) is Tensor
+    keys = INTERCEPT_KEYS | NARROW_KEYS if parts.itemsize == 2 else INTERCEPT_KEYS
     wrapper = _make_wrapper_subclass(
         cls,
         parts.shape[1:],
@@ -58,7 +60,7 @@ def make_wrapper(
         offset,
         dtype=dtype,
         device=parts.device,
-        _extra_dispatch_keys=INTERCEPT_KEYS,
+        _extra_dispatch_keys=keys,
         storage_size=0 if is_real else None,
     )
     if native_memory and is_real and _has_storage(parts):

@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from complex_tensor._compat.autocast import autocast_policy
 from complex_tensor._compat.dispatch import OpOverload
-from complex_tensor._compat.products import is_any_autocast_enabled, is_autocast_op
+from complex_tensor._compat.products import is_any_autocast_enabled
 from complex_tensor._core.operands import Form, form_of, visible_part_dtype
 from complex_tensor._core.tensor import is_planar, repack
 
@@ -26,7 +27,7 @@ def autocast_dtype(op: OpOverload, tensors: Sequence[Tensor]) -> torch.dtype | N
     if not is_any_autocast_enabled():
         return None
     device = tensors[0].device.type
-    if not is_autocast_op(op, device) or not torch.is_autocast_enabled(device):
+    if autocast_policy(op, device) != "lower" or not torch.is_autocast_enabled(device):
         return None
     if any(visible_part_dtype(x) == torch.float64 for x in tensors):
         return None

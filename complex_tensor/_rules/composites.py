@@ -7,17 +7,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from complex_tensor._compat.autograd import in_transform, is_transformed
+from complex_tensor._compat.autograd import in_transform, is_transformed, needs_autograd
 from complex_tensor._compat.dispatch import (
     OpOverload,
     backend_free_kernel,
     intercept,
     overloads_of,
-    schema_of,
     tree_map,
 )
 from complex_tensor._compat.eager import holds
-from complex_tensor._compat.wrapper import BCOMPLEX32
 from complex_tensor._core.operands import is_complex, result_is_planar
 from complex_tensor._core.tensor import ComplexTensor, is_planar, part_dtype_of, repack
 from complex_tensor._parts.dtypes import promote, widened
@@ -60,7 +58,7 @@ def _cast(proceed: Proceed, z: Tensor, **options: Any) -> Tensor:
 @intercept(aten._fft_c2r.default)
 def _to_real_signal(proceed: Proceed, z: Tensor, *args: Any) -> Tensor:
     dtype = part_dtype_of(z)
-    if dtype == widened(dtype):
+    if dtype == widened(dtype) or not needs_autograd(z):
         return proceed(_with_our_gradient(z), *args)
     # The derivative transforms the real gradient, for which there is no 16-bit kernel either.
     return proceed(repack(z, False, torch.float32), *args).to(dtype)
@@ -71,16 +69,7 @@ def _already_complex(proceed: Proceed, z: Tensor) -> Tensor:
     return torch.view_as_complex(torch.empty(0, dtype=z.dtype))  # raises native's error
 
 
-def _dropout(proceed: Proceed, z: Tensor, probability: float, train: bool) -> Tensor:
-    """To drop everything, torch multiplies by a native zero, for which bfloat16 lacks kernels."""
-    return z * 0 if probability == 1 and train and z.numel() else proceed(z, probability, train)
-
-
-for _packet in (aten.dropout, aten.feature_dropout, aten.alpha_dropout, aten.feature_alpha_dropout):
-    intercept(_packet.default)(_dropout)
-
-
-def _widening(proceed: Proceed, *args: Any, joins_parts: bool = False, **kwargs: Any) -> Any:
+def in_float32(proceed: Proceed, *args: Any, joins_parts: bool = False, **kwargs: Any) -> Any:
     """Run an op, and so its derivative, on float32 parts in the place of 16-bit ones.
 
     An op that ``joins_parts`` builds its result from real tensors, which makes it a native one.
@@ -112,67 +101,13 @@ def _product(proceed: Proceed, z: Tensor, *args: Any, **kwargs: Any) -> Any:
     """Torch's derivative for an empty subclass forgets ``z``, and so has no second one."""
     if z.requires_grad and holds(z.numel() == 0):
         return (z * z).sum(*args, **kwargs) + 1
-    return _widening(proceed, z, *args, **kwargs)
+    return proceed(z, *args, **kwargs)
 
 
-def _vector_norm(proceed: Proceed, *args: Any, **kwargs: Any) -> Any:
-    """The derivative of the 2-norm takes no powers, which could overflow."""
-    if args[1:2] in ((), (2,)):
-        return proceed(*args, **kwargs)
-    return _widening(proceed, *args, **kwargs)
-
-
-_JOIN_PARTS = ("_trilinear", "corrcoef", "cov", "istft")
-# Each refuses 16 bits before it reaches a rule, or has a derivative that does, or would round
-# between steps that magnify the error.
-_NEED_FLOAT32 = (
-    "_linalg_det",
-    "_linalg_slogdet",
-    "cumprod",
-    "linalg_cond",
-    "linalg_householder_product",
-    "linalg_lstsq",
-    "linalg_matrix_norm",
-    "linalg_matrix_power",
-    "linalg_matrix_rank",
-    "linalg_norm",
-    "linalg_pinv",
-    "linalg_vander",
-    "logaddexp",
-    "logcumsumexp",
-    "logdet",
-    "nuclear_norm",
-    "ormqr",
-    "renorm",
-)
-_HANDLERS: dict[str, Callable[..., Any]] = {
-    **dict.fromkeys(_JOIN_PARTS, partial(_widening, joins_parts=True)),
-    **dict.fromkeys(_NEED_FLOAT32, _widening),
-    "prod": _product,
-    "linalg_vector_norm": _vector_norm,
-}
-for _name, _handler in _HANDLERS.items():
-    for _op in overloads_of(getattr(aten, _name)):
-        if not schema_of(_op).is_mutable:
-            intercept(_op)(_handler)
-
-
-def _with_empty_ones_widened(proceed: Proceed, operands: Any, *args: Any) -> Tensor:
-    """The derivative makes native zeros for an empty operand, which fails in complex bfloat16."""
-    tensors = [operands] if isinstance(operands, Tensor) else operands
-    empty = [
-        x for x in tensors if x.requires_grad and x.dtype == BCOMPLEX32 and holds(x.numel() == 0)
-    ]
-    if not empty:
-        return proceed(operands, *args)
-    wide = {id(x): repack(x, is_planar(x), torch.float32) for x in empty}
-    result = proceed(tree_map(lambda x: wide.get(id(x), x), operands), *args)
-    return repack(result, is_planar(result), promote(map(part_dtype_of, tensors)))
-
-
-if BCOMPLEX32 is not None:
-    for _op in (aten.cat.default, aten.repeat.default):
-        intercept(_op)(_with_empty_ones_widened)
+for _op in (aten.prod.default, aten.prod.dim_int):
+    intercept(_op)(_product)
+for _packet in (aten._trilinear, aten.corrcoef, aten.cov, aten.istft):
+    intercept(_packet.default)(partial(in_float32, joins_parts=True))
 
 
 def _write_result(op: OpOverload) -> None:
