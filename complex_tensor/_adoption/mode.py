@@ -1,48 +1,46 @@
-"""``ComplexTensorMode``: unchanged native complex code, run by our rules."""
+"""``ComplexTensorMode``: unchanged native complex code, run by our rules.
 
-from collections.abc import Callable
+It is a function mode, which sees a call once, before torch takes it apart, and is off while the
+call runs. So real code costs a glance at its arguments, and nothing in the backward pass. A
+dispatch mode costs every op far more, and torch computes some real ops otherwise under one.
+"""
+
+from collections.abc import Callable, Iterable
+from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
+from torch.nn import Parameter
 
+from complex_tensor._adoption.native_ops import NativeOps
+from complex_tensor._compat.autograd import in_forward_mode, needs_autograd
 from complex_tensor._compat.dispatch import (
-    OpOverload,
-    TorchDispatchMode,
-    as_rule,
-    has_own_dispatch,
+    INTERCEPTORS,
+    intercept,
+    never_compile,
     schema_of,
-    tree_leaves,
     tree_map,
 )
-from complex_tensor._compat.training import stored_data
-from complex_tensor._core.operands import is_complex
-from complex_tensor._core.rule_table import implementations, rule_table
-from complex_tensor._core.tensor import ComplexTensor, repack, split, to_native, wrap
-from complex_tensor._formulas.pair import Pair
-from complex_tensor._rules.pointwise import apply_formula
+from complex_tensor._compat.eager import has_memory
+from complex_tensor._compat.modes import RecomputedMode, call_in, current_mode, leave_to_eager
+from complex_tensor._compat.patching import PAIRS
+from complex_tensor._compat.wrapper import stored_data
+from complex_tensor._core.operands import is_complex, lifted
+from complex_tensor._core.tensor import ComplexTensor, repack, to_native
+from complex_tensor._rules.real_operands import with_complex_operands
 
 aten = torch.ops.aten
+Function = Callable[..., Any]
 
-_16_BIT = (torch.float16, torch.bfloat16)
-# Torch's own code fills what these return through its pointer, or gives it a storage.
-_UNINITIALISED = (aten.empty.memory_format, aten.empty_strided.default)
-# These convert a complex number to the dtype of their tensor, where other ops promote.
-_FILLS = (aten.masked_fill, aten.masked_fill_)
-_SET_DATA = stored_data.__set__
-_FFTS = {
-    torch.stft,
-    Tensor.stft,
-    *(
-        getattr(torch.fft, kind + dims)
-        for kind in ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft")
-        for dims in ("", "2", "n")
-    ),
-}
+# What a call's arguments hold: a ComplexTensor, another complex tensor, a complex number or dtype.
+_OURS, _NATIVE, _LITERAL = 1, 2, 4
+_NEVER_COMPLEX = frozenset((int, float, bool, str, slice, type(None)))
+_POWERS = ("pow", "__pow__", "__rpow__", "float_power")
+_NATIVE_OPS = NativeOps()
 
 
-class ComplexTensorMode(TorchDispatchMode):
+class ComplexTensorMode(RecomputedMode):
     """Inside ``with ComplexTensorMode():`` complex arithmetic runs by our rules.
 
     New complex results are ``ComplexTensor``s. Views and copies of native tensors stay native,
@@ -50,109 +48,139 @@ class ComplexTensorMode(TorchDispatchMode):
     FFTs take bfloat16.
     """
 
-    def __enter__(self) -> "ComplexTensorMode":
-        _AboveDispatch().__enter__()
-        return super().__enter__()
-
-    def __exit__(self, *exception: Any) -> None:
-        super().__exit__(*exception)
-        _AboveDispatch().__exit__(*exception)
-
-    def __torch_dispatch__(
-        self, op: OpOverload, types: Any, args: Any = (), kwargs: Any = None
+    @never_compile
+    def __torch_function__(
+        self, function: Function, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        if op is aten.set_.source_Tensor and not isinstance(args[0], ComplexTensor):
-            return op(args[0], as_rule(to_native)(args[1]))
-        if subclasses := [kind for kind in types if has_own_dispatch(kind)]:  # these go first
-            if all(kind is ComplexTensor for kind in subclasses):
-                return op(*args, **(kwargs or {}))
-            return NotImplemented
-        kwargs = kwargs or {}
-        values = tree_leaves((args, kwargs))
-        tensors = [value for value in values if isinstance(value, Tensor)]
-        if op is aten.lift_fresh.default:
-            return _adopt(op(*args))
-        if any(tensor.layout != torch.strided or tensor.is_nested for tensor in tensors):
-            return op(*args, **kwargs)
-        if any(map(is_complex, tensors)):
-            return (op if _only_moves_memory(op) else implementations[op])(*args, **kwargs)
-        if op in FROM_REAL and _are_alike_floats(tensors):
-            return FROM_REAL[op](*args)
-        promotes = _family(op) == "pointwise" and op.overloadpacket not in _FILLS
-        if promotes and any(isinstance(value, complex) for value in values):
-            return implementations[op](*args, **kwargs)
-        result = op(*args, **kwargs)
-        if op in _UNINITIALISED or op.is_view or schema_of(op).is_mutable:
-            return result
-        return tree_map(_adopt, result)
+        if function in _HANDLERS:
+            return _HANDLERS[function](function, *args, **(kwargs or {}))
+        found = _survey((*args, *kwargs.values()) if kwargs else args)
+        if found and not found & _OURS:
+            return _on_native_values(function, args, kwargs or {})
+        result = function(*args, **kwargs) if kwargs else function(*args)
+        if type(result) is Tensor and result.is_complex() and not found & _NATIVE:
+            return result if _name(function) == "__get__" else _adopted(result)
+        return result
 
 
-def _family(op: OpOverload) -> str | None:
-    rule = rule_table().get(op)
-    return None if rule is None else rule.family
+def _survey(values: Iterable[Any]) -> int:
+    found = 0
+    for x in values:
+        kind = type(x)
+        if kind is Tensor or kind is Parameter:
+            if x.is_complex():
+                found |= _NATIVE
+        elif kind in _NEVER_COMPLEX:
+            continue
+        elif kind is ComplexTensor:
+            found |= _OURS
+        elif isinstance(x, (list, tuple)):
+            if x and isinstance(x[0], Tensor):
+                found |= _survey(x)
+        elif isinstance(x, complex) or (kind is torch.dtype and x.is_complex):
+            found |= _LITERAL
+        elif is_complex(x):
+            found |= _NATIVE
+    return found
 
 
-def _only_moves_memory(op: OpOverload) -> bool:
-    return (
-        op.is_view
-        or torch.Tag.inplace_view in op.tags
-        or op.overloadpacket is aten.set_
-        or _family(op) in ("view", "like")
+def _name(function: Function) -> str:
+    return getattr(function, "__name__", "")
+
+
+def _on_native_values(function: Function, args: Any, kwargs: Any) -> Any:
+    leave_to_eager()
+    name = _name(function)
+    if name in _POWERS and in_forward_mode():
+        args = with_complex_operands(args)
+    is_our_own = (getattr(function, "__module__", None) or "").startswith("complex_tensor.")
+    if (is_our_own or _is_intercepted(name)) and kwargs.get("out") is None:
+        args, kwargs = tree_map(_as_ours, (args, kwargs))
+        if _survey((*args, *kwargs.values())) & _OURS:
+            return function(*args, **kwargs)
+    return call_in(_NATIVE_OPS, function, args, kwargs)
+
+
+@cache
+def _is_intercepted(name: str) -> bool:
+    """Whether the op of this name computes by a path that only a ``ComplexTensor`` is sent down."""
+    return any(
+        schema_of(op).name == f"aten::{name}" and not (op.is_view or schema_of(op).is_mutable)
+        for op in INTERCEPTORS.handlers
     )
 
 
-def _adopt(result: Any) -> Any:
-    return wrap(*split(result)) if is_complex(result) and result.layout == torch.strided else result
+def _as_ours(x: Any) -> Any:
+    return ComplexTensor.from_interleaved(x, copy=False) if is_complex(x) and has_memory(x) else x
 
 
-def _are_alike_floats(tensors: list[Tensor]) -> bool:
-    """If not, torch's own kernel raises the right error."""
-    return tensors[0].is_floating_point() and all(x.dtype == tensors[0].dtype for x in tensors)
+def _adopted(result: Tensor) -> Tensor:
+    """A new native tensor that torch made from real ones, as a ``ComplexTensor``."""
+    leave_to_eager()
+    if not has_memory(result):
+        return result
+    if result.is_leaf and result.requires_grad:
+        return lifted(result).requires_grad_()
+    return _as_ours(result) if needs_autograd(result) else lifted(result)
 
 
-def _from_polar(modulus: Tensor, angle: Tensor) -> Pair:
-    return Pair(modulus * torch.cos(angle), modulus * torch.sin(angle))
+def _unchanged(function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    return function(*args, **kwargs)
 
 
-def _view_as_complex(pairs: Tensor) -> Tensor:
-    if pairs.dtype != torch.bfloat16:
-        return torch.view_as_complex(pairs)
-    torch.view_as_complex(pairs.view(torch.float16))  # raises unless the strides allow the view
-    return wrap(pairs.movedim(-1, 0), planar=False)
+def _from_real(function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    return _on_native_values(function, args, kwargs)
 
 
-FROM_REAL: dict[OpOverload, Callable[..., Tensor]] = {
-    aten.complex.default: lambda re, im: apply_formula(Pair, (re, im)),
-    aten.polar.default: lambda modulus, angle: apply_formula(_from_polar, (modulus, angle)),
-    aten.view_as_complex.default: _view_as_complex,
-}
+def _view_as_complex(function: Function, /, input: Tensor) -> Tensor:
+    if input.dtype == torch.bfloat16:
+        leave_to_eager()
+        PAIRS.require()
+    return function(input)
 
 
-class _AboveDispatch(TorchFunctionMode):
-    """What torch refuses before it reaches the dispatcher.
+def _take_memory(function: Function, target: Tensor, source: Any) -> Any:
+    """A native tensor can share only native memory."""
+    is_mixed = isinstance(source, ComplexTensor) and not isinstance(target, ComplexTensor)
+    return function(target, to_native(source) if is_mixed else source)
 
-    That is the FFT of a real 16-bit signal, and a native tensor taking the memory of a result.
-    """
 
-    def __torch_function__(
-        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        kwargs = kwargs or {}
-        if function == _SET_DATA and isinstance(args[1], ComplexTensor):
-            args = (args[0], to_native(args[1]))
-        if function not in _FFTS:
-            return function(*args, **kwargs)
-        dtype = (args[0] if args else kwargs["input"]).dtype
-        if dtype not in _16_BIT:
-            return function(*args, **kwargs)
-        out = kwargs.get("out")
-        args, kwargs = tree_map(
-            lambda x: (
-                x.float() if isinstance(x, Tensor) and x.dtype == dtype and x is not out else x
-            ),
-            (args, kwargs),
-        )
+@intercept(aten.set_.source_Tensor)
+def _set(proceed: Function, target: Tensor, source: Tensor) -> Tensor:
+    """Torch shows ``set_`` to no function mode."""
+    if isinstance(target, ComplexTensor) or current_mode() is None:
+        return proceed(target, source)
+    return _take_memory(Tensor.set_, target, source)
+
+
+def _transform(function: Function, /, *args: Any, **kwargs: Any) -> Tensor:
+    """Torch refuses a real signal in 16 bits before any rule could see it."""
+    signal, out = args[0] if args else kwargs["input"], kwargs.get("out")
+    dtype = getattr(signal, "dtype", None)
+    if dtype not in (torch.float16, torch.bfloat16):
+        if _survey((*args, *kwargs.values())) == _NATIVE:
+            return _on_native_values(function, args, kwargs)
         result = function(*args, **kwargs)
-        if out is not None:
-            return result
-        return repack(result, False, dtype) if result.is_complex() else result.to(dtype)
+        return _adopted(result) if out is None and result.is_complex() else result
+
+    def widen(x: Any) -> Any:
+        return x.float() if isinstance(x, Tensor) and x.dtype == dtype and x is not out else x
+
+    result = function(*tree_map(widen, args), **tree_map(widen, kwargs))
+    if out is not None:
+        return result
+    return repack(result, False, dtype) if result.is_complex() else result.to(dtype)
+
+
+_FFTS = [
+    getattr(torch.fft, kind + dims)
+    for kind in ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft")
+    for dims in ("", "2", "n")
+]
+_HANDLERS: dict[Function, Function] = {
+    **dict.fromkeys((Tensor.backward, torch.autograd.backward, torch.autograd.grad), _unchanged),
+    **dict.fromkeys((torch.complex, torch.polar, torch.linalg.eig), _from_real),
+    **dict.fromkeys((torch.view_as_complex, aten.view_as_complex.default), _view_as_complex),
+    stored_data.__set__: _take_memory,
+    **dict.fromkeys((torch.stft, Tensor.stft, *_FFTS), _transform),
+}

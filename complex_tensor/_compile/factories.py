@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from complex_tensor._adoption.mode import FROM_REAL
+from complex_tensor._adoption.native_ops import FROM_REAL
 from complex_tensor._compat.dispatch import OpOverload, is_composite, tree_map
 from complex_tensor._core.rule_table import rule_table
 from complex_tensor._core.tensor import wrap

@@ -4,8 +4,10 @@ import io
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.checkpoint import checkpoint
 
 from complex_tensor import ComplexTensor, ComplexTensorMode
+from complex_tensor._compat.eager import is_watched
 from tests.helpers import assert_matches, randn
 
 
@@ -162,3 +164,121 @@ def test_stft_method_takes_bfloat16():
         spectrum = x.stft(4, window=window.bfloat16(), return_complex=True)
     expected = x.float().stft(4, window=window, return_complex=True)
     assert_matches(spectrum, expected, rtol=2**-7, atol=1e-6)
+
+
+def test_real_code_runs_as_it_does_outside(device):
+    class Recorder(TorchDispatchMode):
+        def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+            ops.append(op)
+            return op(*args, **(kwargs or {}))
+
+    x = torch.randn(2, 3, 8, device=device, requires_grad=True)
+    block = torch.nn.TransformerEncoderLayer(8, 2, 16, dropout=0, device=device)
+    ops = []
+    with Recorder():
+        torch.autograd.grad(block(x).sum(), x)
+        count = len(ops)
+        with ComplexTensorMode():
+            torch.autograd.grad(block(x).sum(), x)
+    assert ops[:count] == ops[count:]
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.complex128])
+def test_view_sees_a_foreach_write_to_its_base(dtype, device):
+    x = randn(2, dtype=dtype, device=device, requires_grad=True)
+    with ComplexTensorMode():
+        base = x.clone()
+        view = base[:]
+        torch._foreach_add_([base], [x])
+        (gradient,) = torch.autograd.grad(view.sum().real, x)
+    assert gradient.tolist() == [2, 2]
+
+
+def test_no_mode_is_on_in_the_backward_pass():
+    z, seen = randn(2, requires_grad=True), []
+    with ComplexTensorMode():
+        result = z * z
+        result.register_hook(lambda _: seen.append(is_watched()))
+        torch.autograd.grad(result.abs().sum(), z)
+    assert seen == [False]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda x: torch.tensor([[1j]]),
+        lambda x: torch.zeros(2, dtype=torch.complex64),
+        lambda x: x.cfloat(),
+        lambda x: x.type_as(x * 1j),
+        lambda x: torch.where(x > 0, x, 1j),
+        lambda x: torch.linalg.eig(x).eigenvalues,
+        lambda x: torch.fft.ihfft(x),
+    ],
+)
+def test_complex_values_made_from_real_ones_are_ours(make):
+    x = torch.randn(2, 2, requires_grad=True)
+    with ComplexTensorMode():
+        actual = make(x)
+    expected = make(x)
+    assert isinstance(actual, ComplexTensor)
+    assert actual.requires_grad == expected.requires_grad
+    assert_matches(actual, expected)
+
+
+def test_new_leaf_gets_its_gradient():
+    with ComplexTensorMode():
+        z = torch.tensor([3 + 4j], requires_grad=True)
+        z.abs().backward()
+    assert_matches(z.grad, torch.tensor([0.6 + 0.8j]))
+
+
+def test_write_to_a_saved_native_operand_is_noticed():
+    z, w = randn(2, 2, requires_grad=True), randn(2, 2)
+    with ComplexTensorMode():
+        product = z @ w
+        w.mul_(2)
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            product.abs().sum().backward()
+
+
+@pytest.mark.parametrize("reentrant", [True, False])
+def test_checkpointing_recomputes_in_the_mode(reentrant, device):
+    def filtered(x):
+        spectrum = torch.fft.rfft(x) * torch.complex(x[:, :3], x[:, 1:])
+        return torch.fft.irfft(torch.nn.functional.linear(spectrum, spectrum[:1].expand(3, 3)))
+
+    x = randn(2, 4, dtype=torch.bfloat16, device=device, requires_grad=True)
+    with ComplexTensorMode():
+        (expected,) = torch.autograd.grad(filtered(x).square().sum(), x)
+        result = checkpoint(filtered, x, use_reentrant=reentrant)
+    result.square().sum().backward()
+    assert_matches(x.grad, expected)
+
+
+def test_write_through_bfloat16_pairs_is_differentiated():
+    x = randn(4, dtype=torch.bfloat16, requires_grad=True)
+    z, exact = torch.tensor([2j, -1, 1, 0.5j]), x.detach().float().requires_grad_()
+    write_through_pairs(z, exact).sum().backward()
+    with ComplexTensorMode():
+        write_through_pairs(z, x).sum().backward()
+    assert_matches(x.grad.float(), exact.grad, rtol=2**-6, atol=2**-6)
+
+
+def test_compiled_code_keeps_its_real_graph_and_our_results():
+    def backend(graph, inputs):
+        graphs.append(graph)
+        return graph
+
+    def real(x):
+        return torch.nn.functional.gelu(x @ x.mT).sum(0)
+
+    def mixed(x, z):
+        return (torch.fft.fft(real(x)) + z * z).exp()
+
+    x, z, graphs = torch.randn(3, 3) / 4, randn(3, dtype=torch.complex64), []
+    with ComplexTensorMode():
+        assert_matches(torch.compile(real, backend=backend, fullgraph=True)(x), real(x))
+        actual = torch.compile(mixed, backend="aot_eager")(x, z)
+    assert len(graphs) == 1
+    assert isinstance(actual, ComplexTensor)
+    assert_matches(actual, mixed(x, z))

@@ -1,0 +1,58 @@
+"""Torch's stacks of modes."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
+
+from complex_tensor._compat.dispatch import TorchDispatchMode
+from complex_tensor._compat.patching import Feature
+
+MODE = Feature("entering ComplexTensorMode")
+
+_push = torch._C._push_on_torch_dispatch_stack
+_pop = torch._C._pop_torch_dispatch_stack
+_depth = torch._C._len_torch_dispatch_stack
+
+
+class RecomputedMode(TorchFunctionMode):
+    """A function mode that activation checkpointing enters again when it repeats a forward pass."""
+
+    def __enter__(self) -> Any:
+        MODE.require()
+        return super().__enter__()
+
+
+def current_mode() -> RecomputedMode | None:
+    modes = _get_current_function_mode_stack()
+    return next((mode for mode in modes if isinstance(mode, RecomputedMode)), None)
+
+
+def in_this_mode(function: Callable[..., Any]) -> Callable[..., Any]:
+    """``function``, to be run later in the ``RecomputedMode`` that is on now, if one is."""
+    if (mode := current_mode()) is None:
+        return function
+
+    def in_mode(*args: Any, **kwargs: Any) -> Any:
+        with mode:
+            return function(*args, **kwargs)
+
+    return in_mode
+
+
+def call_in(mode: TorchDispatchMode, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """One call in ``mode``. ``with mode:`` is slower, and sets flags that all threads share."""
+    depth = _depth()
+    try:
+        _push(mode)
+        return function(*args, **kwargs)
+    finally:
+        if _depth() > depth:
+            _pop(None)
+
+
+def leave_to_eager() -> None:
+    """If Dynamo is tracing a call, have it end its graph and make the call eagerly."""
+    if torch.compiler.is_dynamo_compiling():
+        torch._dynamo.graph_break()
