@@ -16,9 +16,11 @@ if "PYTEST_XDIST_WORKER" in os.environ:
 NO_CARD = "needs a CUDA device"
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 if INTERPRETED:
+    from tests.kernels import cuda_c
     from tests.kernels.interpreter import install
 
     launches = install()
+    cuda_c.install(launches)
 
     @pytest.fixture(autouse=True)
     def _count_launches(record_property):
