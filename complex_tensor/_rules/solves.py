@@ -1,0 +1,61 @@
+"""Solves, inverses and determinants: one kernel for small matrices, and LAPACK for the others."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from complex_tensor._compat.autograd import needs_autograd
+from complex_tensor._compat.dispatch import OpOverload, intercept
+from complex_tensor._fused.replay import replayed
+from complex_tensor._ops.solve.calls import CALLS, raise_failures, small_call
+from complex_tensor._rules.fallback import call_native
+from complex_tensor._rules.register import register
+
+aten = torch.ops.aten
+
+
+def _rule(op: OpOverload, *args: Any, **kwargs: Any) -> Any:
+    call = small_call(op, *args, **kwargs)
+    return call_native(op, *args, **kwargs) if call is None else call.run()
+
+
+for _op in CALLS:
+    register(_op, "library", partial(_rule, _op))
+
+
+def _see_whole(whole: OpOverload, op: OpOverload, kept: list[int], checks_as: str = "") -> None:
+    """``whole`` is ``op``, of whose results it keeps some, and whose ``info`` it may check.
+
+    Only here is it known that no derivative will read the factors, or that a graph is being traced
+    in which the check would wait for the device.
+    """
+
+    @replayed
+    def lean(*args: Any, **kwargs: Any) -> Any:
+        call = small_call(op, *args, **kwargs)
+        return call and call.run(without_factors=True)
+
+    @intercept(whole)
+    def run(proceed: Callable[..., Any], *args: Tensor, **kwargs: Any) -> Any:
+        if kwargs.get("check_errors"):
+            return proceed(*args, **kwargs)
+        if needs_autograd(*args):
+            results = small_call(op, *args, **kwargs) and op(*args, **kwargs)
+        else:
+            results = lean(*args, **kwargs)
+        if results is None:
+            return proceed(*args, **kwargs)
+        if checks_as:
+            raise_failures(results[-1], checks_as)
+        return tuple(results[i] for i in kept) if len(kept) > 1 else results[kept[0]]
+
+
+_see_whole(aten.linalg_solve.default, aten._linalg_solve_ex.default, [0], "torch.linalg.solve")
+_see_whole(aten.linalg_solve_ex.default, aten._linalg_solve_ex.default, [0, 3])
+_see_whole(aten.linalg_inv.default, aten.linalg_inv_ex.default, [0], "linalg.inv")
+_see_whole(aten.linalg_cholesky.default, aten.linalg_cholesky_ex.default, [0], "linalg.cholesky")
+_see_whole(aten.linalg_det.default, aten._linalg_det.default, [0])
+_see_whole(aten.linalg_slogdet.default, aten._linalg_slogdet.default, [0, 1])

@@ -1,0 +1,55 @@
+"""The definition in real ops, which exported graphs hold; and the kernel's builds."""
+
+import pytest
+import torch
+from torch import linalg
+
+from complex_tensor._core.rule_table import forget_plans
+from complex_tensor._kernels import nvrtc
+from complex_tensor._kernels.paths import record_paths
+from tests.helpers import assert_matches, ours, randn
+from tests.kernels import cuda_c
+from tests.ops.solve.calls import CALLS, leaves
+
+
+@pytest.fixture
+def as_if_exporting(monkeypatch):
+    monkeypatch.setattr(torch.compiler, "is_exporting", lambda: True)
+    yield
+    forget_plans()
+
+
+def assert_same_in_real_ops(function, *natives):
+    with record_paths() as paths:
+        actual = leaves(function(*(ours(x, "planar") for x in natives)))
+    assert "native" not in paths
+    expected = leaves(function(*natives))
+    assert actual[0].stride() == expected[0].stride()
+    for each, native in zip(actual, expected, strict=True):
+        assert_matches(each, native)
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_values_and_strides(name, as_if_exporting):
+    assert_same_in_real_ops(CALLS[name], randn(2, 3, 3, 3), randn(2, 3, 3, 2))
+
+
+def test_singular_matrices(as_if_exporting):
+    a = torch.randint(-1, 2, (100, 3, 3)) * (1j + torch.zeros((), dtype=torch.cdouble))
+    for function in (
+        linalg.lu_factor_ex,
+        linalg.slogdet,
+        lambda a: linalg.cholesky_ex(a * 1j).info,
+    ):
+        assert_same_in_real_ops(function, a)
+
+
+def test_the_largest_tiles_build_for_every_card(monkeypatch):
+    sources = []
+    monkeypatch.setattr(nvrtc, "emulate_on_cpu", lambda launch, _: sources.append(launch.source))
+    a = ours(randn(1, 16, 16), "planar")
+    linalg.solve_triangular(a, a, upper=True)
+    linalg.inv_ex(a[:, :3, :3].cast_parts(torch.bfloat16))
+    assert len(sources) == 2
+    for source in sources:
+        assert all(" 0 bytes spill stores" in text for text in cuda_c.build(source).values())
