@@ -14,6 +14,7 @@ from complex_tensor._compile.caching import note_built_in_rules as _note_built_i
 from complex_tensor._core.rule_table import rule_table
 from complex_tensor._core.saving import from_saved
 from complex_tensor._core.tensor import ComplexTensor, to_native
+from complex_tensor._recurrence import linear_recurrence
 from complex_tensor._rules.fallback import FallbackWarning, set_strict
 from complex_tensor._rules.pointwise import register_pointwise
 from complex_tensor._rules.products import register_binary_nonlinear
@@ -30,6 +31,7 @@ __all__ = [
     "convert",
     "diffusion",
     "from_saved",
+    "linear_recurrence",
     "nn",
     "register_binary_nonlinear",
     "register_complex",

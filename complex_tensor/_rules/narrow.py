@@ -30,7 +30,7 @@ _NEED_FLOAT32 = (
     *("_linalg_det", "_linalg_slogdet", "logdet", "linalg_cond", "linalg_householder_product"),
     *("linalg_lstsq", "linalg_matrix_power", "linalg_matrix_rank", "linalg_pinv", "linalg_vander"),
     *("linalg_matrix_norm", "linalg_norm", "nuclear_norm", "ormqr", "renorm"),
-    *("prod", "cumprod", "logaddexp", "logcumsumexp"),
+    *("prod", "logaddexp", "logcumsumexp"),
 )
 _PROMOTE_ANYWAY = (aten.cat, aten.stack, aten.addcmul, aten.addcdiv, aten.dot, aten.vdot)
 # These, or their derivatives, compute on one operand alone.

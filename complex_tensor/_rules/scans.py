@@ -2,11 +2,16 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from complex_tensor._compat.autograd import needs_autograd
+from complex_tensor._compat.dispatch import intercept
+from complex_tensor._compat.eager import MODES, is_watched
 from complex_tensor._core.operands import (
+    lifted,
     parts_of,
     requested_part_dtype,
     stacked,
@@ -16,11 +21,29 @@ from complex_tensor._core.operands import (
     wrap_stacked,
 )
 from complex_tensor._core.tensor import is_planar, join_values, part_dtype_of
+from complex_tensor._fused.casts import with_dtype
+from complex_tensor._ops.scan.op import Recurrence, cumulative_product
 from complex_tensor._parts.dtypes import widened
 from complex_tensor._rules.register import composite_rule, rule
 from complex_tensor._rules.writes import real_values
 
 aten = torch.ops.aten
+
+
+def _suits_kernel(z: Tensor, part_dtype: torch.dtype | None) -> bool:
+    """A compiler gets real sums, which it can fuse with their neighbours."""
+    is_plain = z.is_complex() and z.dim() > 0 and part_dtype == part_dtype_of(z)
+    return is_plain and not is_watched(MODES)
+
+
+@intercept(aten.cumsum.default)
+def _sum_with_gradient(proceed: Callable[..., Tensor], z: Tensor, dim: int, **kwargs: Any) -> Any:
+    """Torch's derivative flips, sums and flips again, where ours is one pass."""
+    if z.requires_grad and _suits_kernel(z, requested_part_dtype(kwargs.get("dtype"), z)):
+        op = Recurrence(wrap_dim(dim, z.dim()) - z.dim())
+        if op.takes(None, z, None):
+            return op(None, z, None)
+    return proceed(z, dim, **kwargs)
 
 
 @rule("simple", aten.cumsum.default)
@@ -29,6 +52,8 @@ def _cumsum(z: Tensor, dim: int, *, dtype: torch.dtype | None = None) -> Tensor:
     if part_dtype is None:
         return real_values(z, dtype).cumsum(dim, dtype=dtype)
     planar, dim = is_planar(z), wrap_dim(dim, z.dim())
+    if _suits_kernel(z, part_dtype) and (op := Recurrence(dim - z.dim())).takes(None, z, None):
+        return op.below_autograd(None, lifted(z), None)
     parts = parts_of(z, part_dtype)
     if not z.dim():
         return wrap_stacked(parts.clone(), planar)
@@ -61,9 +86,19 @@ def _cumprod(z: Tensor, dim: int, *, dtype: torch.dtype | None = None) -> Tensor
     part_dtype = requested_part_dtype(dtype, z)
     if part_dtype is None:
         return real_values(z, dtype).cumprod(dim, dtype=dtype)
-    # The product of a stretch can overflow float32 although no prefix does.
-    rows = _as_rows(with_parts(z, part_dtype), dim, torch.float64)
-    return _from_rows(_scan(torch.mul, rows), z, dim, part_dtype)
+    with torch.no_grad():
+        return cumulative_product(with_parts(z, part_dtype), wrap_dim(dim, z.dim()))
+
+
+@intercept(aten.cumprod.default)
+def _product_with_gradient(
+    proceed: Callable[..., Tensor], z: Tensor, dim: int, **kwargs: Any
+) -> Any:
+    """Torch's derivative divides by ``z``, or for a subclass takes time that is quadratic."""
+    part_dtype = requested_part_dtype(kwargs.get("dtype"), z)
+    if part_dtype is None or not needs_autograd(z):
+        return proceed(z, dim, **kwargs)
+    return cumulative_product(with_dtype([z], part_dtype)[0], wrap_dim(dim, z.dim()))
 
 
 def _on_branches_of_a_loop(sums: Tensor, terms: Tensor) -> Tensor:

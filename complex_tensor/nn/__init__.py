@@ -14,10 +14,12 @@ from complex_tensor.nn.linear import (
     Linear,
 )
 from complex_tensor.nn.normalization import GroupNorm, LayerNorm, RMSNorm
+from complex_tensor.nn.recurrent import LRU
 from complex_tensor.nn.spectral import SpectralConv1d, SpectralConv2d, SpectralConv3d
 
 __all__ = [
     "GELU",
+    "LRU",
     "AdaLN",
     "BatchNorm1d",
     "BatchNorm2d",

@@ -1,0 +1,1 @@
+"""Linear recurrences, of which cumulative sums and products are special cases."""
