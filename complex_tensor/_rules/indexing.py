@@ -8,7 +8,7 @@ from torch import Tensor
 
 from complex_tensor._compat.dispatch import OpOverload
 from complex_tensor._compat.eager import holds
-from complex_tensor._core.operands import is_complex, with_parts, wrap_dim, wrap_new
+from complex_tensor._core.operands import is_complex, with_parts, wrap_new
 from complex_tensor._core.rule_table import implementations
 from complex_tensor._core.tensor import is_planar, part_dtype_of, wrap
 from complex_tensor._formulas.arithmetic import mul
@@ -185,84 +185,14 @@ def _scatter(op: OpOverload, stack: Stack, dim: int, index: Tensor, source: Tens
     return op(stack.parts(), stack.dim(dim), stack.repeated(index), stack.source(source))
 
 
-def _repeated(value: Any, z: Tensor, index: Tensor) -> Tensor:
+def repeated_value(value: Any, z: Tensor, index: Tensor) -> Tensor:
     return wrap(number_parts(value, z), False).expand(index.shape)
 
 
 @stacked_rule(aten.scatter.value)
 def _scatter_value(op: OpOverload, stack: Stack, dim: int, index: Tensor, value: Any) -> Any:
     op = aten.scatter_.src if stack.writing else aten.scatter.src
-    return _scatter(op, stack, dim, index, _repeated(value, stack.z, index))
-
-
-def _scatter_product(z: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
-    """No real kernel multiplies pairs, so the factors of one target are joined two at a time.
-
-    Sorted by target, neighbours either share one and become one factor, or the first is its
-    target's last and is applied. So no two writes of a round meet, and each round halves the rest.
-    """
-    z.scatter(dim, index, source)  # raises native's errors
-    if not index.numel():
-        return z.clone(memory_format=torch.contiguous_format)
-    # The product of a stretch can overflow float32 although the whole does not.
-    wide = (with_parts(z, torch.float64), index, with_parts(source, torch.float64))
-    target, places, factors = (x.movedim(dim, 0) for x in torch.atleast_1d(*wide))
-    places, order = places.long().sort(dim=0, stable=True)
-    factors, spare = factors.gather(0, order), len(target)
-    target = torch.cat((target, target[:1]))
-
-    def apply(places: Tensor, factors: Tensor) -> None:
-        target.scatter_(0, places, target.gather(0, places) * factors)
-
-    while len(places) > 1:
-        if len(places) % 2:
-            apply(places[:1], factors[:1])
-            places, factors = places[1:], factors[1:]
-        shared, first, second = places[::2] == places[1::2], factors[::2], factors[1::2]
-        apply(places[::2].masked_fill(shared, spare), first)
-        places, factors = places[1::2], torch.where(shared, first * second, second)
-    apply(places, factors)
-    return z.new_empty(z.shape).copy_(target[:spare].movedim(0, dim).view(z.shape))
-
-
-@composite_rule(aten.scatter.reduce, aten.scatter.value_reduce)
-def _scatter_with(z: Tensor, dim: int, index: Tensor, source: Any, *, reduce: str) -> Tensor:
-    if reduce not in ("add", "multiply"):
-        raise RuntimeError("reduce argument must be either add or multiply.")
-    if not isinstance(source, Tensor):
-        source = _repeated(source, z, index)
-    combine = torch.scatter_add if reduce == "add" else _scatter_product
-    return combine(z, dim, index, source)
-
-
-@composite_rule(aten.scatter_reduce.two)
-def _scatter_reduce(
-    z: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, *, include_self: bool = True
-) -> Tensor:
-    if reduce not in ("sum", "mean", "prod"):
-        raise RuntimeError(f"reduce must be sum, prod or mean for complex tensors, got {reduce}")
-    if not include_self:
-        z = z.scatter(dim, index, int(reduce == "prod"))
-    if reduce == "prod":
-        return _scatter_product(z, dim, index, source)
-    total = z.scatter_add(dim, index, source)
-    if reduce == "sum":
-        return total
-    count = torch.full(z.shape, int(include_self), device=z.device)
-    return total / count.scatter_add(dim, index, torch.ones_like(index).long()).clamp(min=1)
-
-
-@composite_rule(aten.index_reduce.default)
-def _index_reduce(
-    z: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, *, include_self: bool = True
-) -> Tensor:
-    if reduce not in ("prod", "mean") or not include_self:
-        raise NotImplementedError(
-            "index_reduce on complex tensors needs reduce='prod' or 'mean', and include_self=True"
-        )
-    shape = [-1 if each == wrap_dim(dim, z.dim()) else 1 for each in range(z.dim())]
-    places = index.long().view(shape).expand(source.shape)
-    return _scatter_reduce(z, dim, places, source, reduce)
+    return _scatter(op, stack, dim, index, repeated_value(value, stack.z, index))
 
 
 def _fill_operands(z: Tensor, mask: Tensor, value: Any) -> tuple[Tensor, Any, Tensor]:

@@ -22,7 +22,8 @@ class ElementCounter(TorchDispatchMode):
             return NotImplemented
         result = op(*args, **(kwargs or {}))
         self.calls += 1
-        self.elements += result.numel() if torch.is_tensor(result) and not op.is_view else 0
+        if torch.is_tensor(result) and not (op.is_view or op._schema.is_mutable):
+            self.elements += result.numel()
         return result
 
 
@@ -51,3 +52,14 @@ def test_a_stretch_may_overflow_where_the_product_does_not(layout):
     z, source = torch.tensor([1e-30j]), torch.tensor([1e30, 1e30j])
     result = FORMS["scatter"](ours(z, layout), torch.tensor([0, 0]), ours(source, layout))
     assert_matches(result, torch.tensor([-1e30 + 0j]))
+
+
+@pytest.mark.parametrize("reduce", ["add", "multiply"])
+def test_a_few_elements_in_place_cost_no_pass_over_all(reduce, layout):
+    expected, index = randn(5000), torch.tensor([7, 7, 3])
+    z = ours(expected, layout)
+    with ElementCounter() as counter:
+        z.scatter_(0, index, 2j, reduce=reduce).put_(index[2:], z[:1])
+    expected.scatter_(0, index, 2j, reduce=reduce).put_(index[2:], expected[:1].clone())
+    assert_matches(z, expected)
+    assert counter.elements < 1000
