@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from complex_tensor._kernels import runtime
+from complex_tensor._ops.norms import plan
 
 triton = pytest.importorskip("triton")
 tl = triton.language
@@ -35,8 +36,8 @@ def launches(monkeypatch):
         launcher_cls=launcher,
         utils=SimpleNamespace(
             get_device_properties=lambda _: {"max_shared_mem": 2**16},
-            load_binary=lambda *_: (object(), 11, 32, 0, 1024),
-            unload_module=lambda _: None,
+            # No module, or Triton would later ask the real driver to unload it.
+            load_binary=lambda *_: (None, 11, 32, 0, 1024),
         ),
     )
     monkeypatch.setattr(triton.runtime.driver, "_active", driver)
@@ -79,3 +80,17 @@ def test_a_kernel_does_not_depend_on_tritons_default_for_fused_multiply_adds(lau
         runtime.Launch(kernel, torch.device("cuda", 0), (3,), (5, 8), **options)((x, x), (0.1,))
     built = kernel.device_caches[0][0].values()
     assert [each.metadata.enable_fp_fusion for each in built] == [True, False]
+
+
+def fill(target, count, BLOCK: tl.constexpr):
+    tl.store(target[0] + tl.arange(0, BLOCK), 1.0, tl.arange(0, BLOCK) < count)
+
+
+def test_a_norms_launch_is_the_same_through_the_public_api(launches, monkeypatch):
+    monkeypatch.setattr(plan, "current_cuda_device", lambda: 0)
+    buffer = plan.Buffer(0, (8,), (1,), 0, torch.float32, plan.Storage.REAL)
+    kernel = triton.jit(fill)
+    for is_known in (True, False):
+        monkeypatch.setattr(plan, "knows_launcher", lambda is_known=is_known: is_known)
+        plan.Launch(kernel, 3, 4, (buffer.view(0, 0), 5), {"BLOCK": 8}).run([4096], 7)
+    assert launches[0] == launches[1]

@@ -21,6 +21,7 @@ from complex_tensor._compat.eager import (
     current_onlooker,
 )
 from complex_tensor._kernels.paths import note_path
+from complex_tensor._kernels.runtime import OPTIONS, knows_launcher
 from complex_tensor._parts.layout import Split
 
 Data = Split | Tensor
@@ -248,11 +249,14 @@ class Launch:
         return _compile(self.kernel, tuple(types), *facts, self.warps, target, device)
 
     def run(self, pointers: Sequence[int | None], stream: int) -> None:
+        views = [view and (pointers[view[0]], *view[1]) for view in self._views]
         if self._loaded is None:
             built = self.compile()
+            if not knows_launcher():
+                built[self.programs, 1, 1](*views, *self._fixed, stream=stream)
+                return
             self._loaded = (built.run, built.function, built.packed_metadata, built)
         run, function, metadata, _ = self._loaded
-        views = [view and (pointers[view[0]], *view[1]) for view in self._views]
         run(self.programs, 1, 1, stream, function, metadata, None, None, None, *views, *self._fixed)
 
     def interpret(self, tensors: Sequence[Tensor | None]) -> None:
@@ -272,7 +276,7 @@ def _compile(
     signature = dict(zip(kernel.arg_names, types, strict=True))
     attributes = {path: [["tt.divisibility", divisor]] for path, divisor in divisors}
     source = compiler.ASTSource(kernel, signature, dict(constants), attributes)
-    return compiler.compile(source, target=target, options={"num_warps": warps})
+    return compiler.compile(source, target=target, options=OPTIONS | {"num_warps": warps})
 
 
 def reshaped(buffer: Buffer, shape: Sequence[int]) -> Buffer:

@@ -1,4 +1,4 @@
-"""The norm kernels build for an H100, with vector loads, and once for any number of rows."""
+"""The norm kernels build for every card, with vector loads, and once for any number of rows."""
 
 import re
 
@@ -9,17 +9,20 @@ from complex_tensor._ops.norms import plan
 from complex_tensor._parts.layout import Split
 from tests.ops.norms import launches
 
-compiler = pytest.importorskip("triton.backends.compiler")
-H100 = compiler.GPUTarget("cuda", 90, 32)
+builds = pytest.importorskip("tests.kernels.builds", reason="needs Triton")
 
 
 @pytest.fixture
 def built(monkeypatch):
-    """The kernels that calls would launch; nothing runs."""
+    """The kernels that calls would launch on an H100; nothing runs."""
     kernels = []
-    monkeypatch.setattr(
-        plan.Launch, "interpret", lambda self, _: kernels.append(self.compile(H100))
-    )
+
+    def build(launch, _):
+        for card in builds.SHARED_MEMORY:
+            builds.check_fits(card, launch.compile(builds.target(card)).metadata.shared)
+        kernels.append(launch.compile(builds.target(builds.H100)))
+
+    monkeypatch.setattr(plan.Launch, "interpret", build)
     return kernels
 
 
