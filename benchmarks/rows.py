@@ -11,6 +11,7 @@ from torch import Tensor, bfloat16
 
 from benchmarks.diffusion_rows import DIFFUSION_ROWS
 from benchmarks.native_dit import NativeDiTBlock
+from benchmarks.solve_rows import SOLVE_ROWS
 from benchmarks.workload import Data, Function, Row, Workload
 from complex_tensor import diffusion, nn
 from complex_tensor.testing import oracles
@@ -169,6 +170,7 @@ _ROWS = [
         threaded=False,
         weight=3,
     ),
+    *SOLVE_ROWS,
     *DIFFUSION_ROWS,
     *(
         Row(f"{name}.{label}", "products", build, dtype)
