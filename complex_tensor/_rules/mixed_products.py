@@ -16,13 +16,12 @@ from complex_tensor._core.operands import result_is_planar
 from complex_tensor._core.tensor import is_planar, join, part_dtype_of
 from complex_tensor._fused.casts import autocast_dtype, product_form, with_dtype
 from complex_tensor._fused.channels import as_channels, from_channels
-from complex_tensor._fused.replay import Replayer
 from complex_tensor._ops.matmul.op import Linear
 
 aten = torch.ops.aten
 Handler = Callable[..., Tensor]
 
-_LINEAR, _replay = Linear(), Replayer().call
+_LINEAR = Linear()
 
 
 def with_one_dtype(op: OpOverload, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
@@ -104,26 +103,6 @@ def _scaled_sum(addend: Tensor, product: Tensor, beta: complex = 1, alpha: compl
 @intercept(aten.linear.default)
 def _linear(_: Handler, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return _LINEAR(x, weight, bias)
-
-
-# Autocast switches itself off inside the composite ops that it lists.
-@intercept(aten.matmul.default)
-def _matmul(proceed: Handler, a: Tensor, b: Tensor) -> Tensor:
-    return _replay("matmul", proceed, *_autocast(aten.matmul.default, (a, b)))
-
-
-@intercept(aten.einsum.default)
-def _einsum(proceed: Handler, equation: str, tensors: Sequence[Tensor], **path: Any) -> Tensor:
-    return _replay("einsum", proceed, equation, _autocast(aten.einsum.default, tensors), **path)
-
-
-@intercept(aten.linalg_multi_dot.default)
-def _multi_dot(proceed: Handler, tensors: Sequence[Tensor]) -> Tensor:
-    return proceed(_autocast(aten.linalg_multi_dot.default, tensors))
-
-
-def _autocast(op: OpOverload, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
-    return with_one_dtype(op, tensors) if autocast_dtype(op, tensors) else tensors
 
 
 _DIMS = {

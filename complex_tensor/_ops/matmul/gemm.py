@@ -11,9 +11,10 @@ from complex_tensor._formulas.pair import Pair, Value
 from complex_tensor._kernels.paths import note_path
 from complex_tensor._kernels.pointwise import Formula, evaluate
 from complex_tensor._ops.matmul import pieces
-from complex_tensor._ops.matmul.direct import direct_product
+from complex_tensor._ops.matmul.limits import sums_into_float32
 from complex_tensor._ops.matmul.plan import Join, Plan, choose, free_join, is_repeated
 from complex_tensor._ops.matmul.real_forms import expand, join_copy, join_view
+from complex_tensor._ops.matmul.thin import thin_product
 from complex_tensor._parts.dtypes import widened
 from complex_tensor._parts.layout import Split, pack
 
@@ -33,7 +34,7 @@ def matmul(
     """
     x = a.parts if isinstance(a, Split) else a
     dtype = widened(x.dtype) if wide else x.dtype
-    if (parts := direct_product(a, b, planar, bias, dtype)) is not None:
+    if (parts := thin_product(a, b, planar, bias, dtype)) is not None:
         return parts
     note_path("gemm")
     if x.dtype.itemsize == 2 and not x.is_cuda:
@@ -148,6 +149,8 @@ def _gemm(
     product = torch.mm if left.dim() == 2 else torch.bmm
     if dtype == left.dtype:
         return product(left, right, **out)
+    if not sums_into_float32(left.dtype, left.device):
+        return product(left.to(dtype), right.to(dtype), **out)
     return product(left, right, dtype, **out)
 
 

@@ -6,13 +6,13 @@ Heinecke (arXiv 1904.06376). With one operand's pieces side by side as ``h m l``
 ``l m h``, the products of each scale are one matrix product of two slices.
 """
 
-import functools
-
 import torch
 from torch import Tensor
 
 from complex_tensor._kernels.paths import note_path
 from complex_tensor._kernels.runtime import can_launch, forbid_replay
+from complex_tensor._ops.contraction.choice import has_fast_cores
+from complex_tensor._ops.matmul.limits import sums_into_float32
 from complex_tensor._ops.matmul.real_forms import expand, join_copy
 from complex_tensor._parts.layout import Split
 
@@ -31,10 +31,11 @@ def pays_off(a: Tensor, b: Tensor) -> bool:
         # Rows that are not whole 16-byte words would get slow matrix kernels.
         and depth % 4 == columns % 4 == 0
     )
-    if not (is_large and _is_hopper(a.device)):
+    if not (is_large and has_fast_cores(a.device)):
         return False
     forbid_replay()
-    return torch.backends.cuda.matmul.fp32_precision != "tf32"
+    is_tf32 = torch.backends.cuda.matmul.fp32_precision == "tf32"
+    return not is_tf32 and sums_into_float32(torch.bfloat16, a.device)
 
 
 def product_by_pieces(a: Split, b: Split, planar: bool) -> Tensor:
@@ -78,9 +79,3 @@ def _accumulate(out: Tensor, beta: float, left: Tensor, right: Tensor, alpha: fl
         torch.addmm(out, left, right, torch.float32, beta=beta, alpha=alpha, out=out)
     else:  # Triton's interpreter; only CUDA has products of mixed dtypes.
         out.addmm_(left.float(), right.float(), beta=beta, alpha=alpha)
-
-
-@functools.lru_cache(maxsize=64)
-def _is_hopper(device: torch.device) -> bool:
-    """Speed and accuracy were measured on this generation; many cards have slower tensor cores."""
-    return torch.cuda.get_device_capability(device)[0] == 9

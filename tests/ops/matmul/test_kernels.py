@@ -4,14 +4,16 @@ import random
 
 import pytest
 import torch
+import torch.nn.functional as F
 
+from complex_tensor import to_native
 from complex_tensor._kernels.paths import record_paths
 from complex_tensor._ops.matmul import pieces
-from complex_tensor._ops.matmul.direct import direct_product
 from complex_tensor._ops.matmul.gemm import matmul
 from complex_tensor._ops.matmul.real_forms import expand, join_copy
 from complex_tensor._parts.layout import Split
-from tests.ops.operands import EVERY_OPERAND, assert_product, operand, split, value
+from tests.ops.compare import make
+from tests.ops.operands import EVERY_OPERAND, operand, split, value
 
 COMPLEX_OPERANDS = [case for case in EVERY_OPERAND if case[0] != "real"]
 
@@ -25,19 +27,6 @@ def test_expanded_and_joined_rows_multiply_to_the_complex_product(device, case):
     found = join_copy(x.parts, pairs) @ expand(y, x.conj, pairs, planar).mT
     parts = found.chunk(2, -1) if planar else (found[..., 0::2], found[..., 1::2])
     torch.testing.assert_close(torch.complex(*parts), value(x) @ value(y).mT)
-
-
-@pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.bfloat16, torch.float16])
-def test_direct_product(device, layout, dtype):
-    draw = random.Random(f"{layout}{dtype}")
-    kinds = [("real", "rows", False), *draw.sample(COMPLEX_OPERANDS, 2)]
-    for left, right in zip(kinds, kinds[1:] + kinds[:1], strict=True):
-        batch = draw.choice([(), (3,)])
-        a = operand((*batch, 19, 5), *left, dtype, device)
-        b = operand((*batch, 5, 17), *right, dtype, device)
-        bias = torch.randn(2, 17, device=device).to(dtype) if draw.random() < 0.5 else None
-        parts = direct_product(a, b, layout == "planar", bias, dtype)
-        assert_product(parts, a, b, layout == "planar", bias)
 
 
 def test_three_pieces_are_the_whole_value(device):
@@ -101,3 +90,32 @@ def test_large_products_follow_the_tf32_setting(layout, tf32, set_flag):
     error = (found - exact).norm() / exact.norm()
     assert 1e-5 < error < 1e-3 if tf32 else error < 1e-6
     assert ("bf16x6" in paths) == (not tf32 and torch.cuda.get_device_capability()[0] == 9)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize(
+    ("flag", "setting", "dtype", "sizes"),
+    [
+        ("allow_fp16_accumulation", True, torch.float16, (4, 64, 64)),
+        ("allow_fp16_accumulation", True, torch.float16, (64, 512, 512)),
+        ("allow_fp16_accumulation", True, torch.float16, (2048, 128, 128)),
+        ("allow_bf16_reduced_precision_reduction", (False, False), torch.float32, (2048,) * 3),
+    ],
+    ids=str,
+)
+def test_settings_that_forbid_a_wider_result(layout, set_flag, flag, setting, dtype, sizes):
+    tokens, features, outputs = sizes
+    shapes = [(tokens, features), (outputs, features), (outputs,)]
+    inputs = [make(shape, layout, dtype, "cuda", requires_grad=True) for shape in shapes]
+
+    def step():
+        out = F.linear(*inputs)
+        return [out, *torch.autograd.grad(out, inputs, out.detach())]
+
+    for _ in range(3):  # A record of these calls must not outlive the setting.
+        wanted = step()
+    set_flag(torch.backends.cuda.matmul, flag, setting)
+    for found, expected in zip(step(), wanted, strict=True):
+        tolerance = 2e-2 if dtype == torch.float16 else 1e-5
+        error = to_native(found).cdouble() - to_native(expected).cdouble()
+        assert error.norm() <= tolerance * to_native(expected).cdouble().norm()

@@ -12,7 +12,7 @@ from complex_tensor._ops.matmul.plan import Plan, choose
 from complex_tensor._parts.layout import Split
 from tests.ops.operands import EVERY_OPERAND, assert_product, operand, split
 
-# Each form is the cheapest for one of the first three. Depths above 64 avoid the direct kernel.
+# Each form is the cheapest for one of the first three.
 SIZES = [(150, 66, 3), (3, 66, 150), (3, 70, 2), (1, 67, 1), (4, 1, 5), (0, 3, 2), (2, 0, 3)]
 PAIRINGS = [
     (left, right)
@@ -23,7 +23,8 @@ PAIRINGS = [
 
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.bfloat16, torch.float16])
 @pytest.mark.parametrize("batch", [(), (3,)])
-def test_any_operands(device, layout, batch, dtype, set_flag):
+def test_any_operands(device, layout, batch, dtype, set_flag, monkeypatch):
+    monkeypatch.setattr("complex_tensor._ops.matmul.gemm.thin_product", lambda *args: None)
     for name in ("bf16", "fp16"):  # By default cuBLAS may round partial sums to 16 bits.
         flag = f"allow_{name}_reduced_precision_reduction"
         set_flag(torch.backends.cuda.matmul, flag, False)

@@ -1,0 +1,67 @@
+"""``matmul``, ``einsum`` and ``tensordot``, before torch turns them into copies and ``bmm``."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from complex_tensor._compat.dispatch import OpOverload, intercept
+from complex_tensor._compat.eager import holds
+from complex_tensor._fused.casts import autocast_dtype, with_dtype
+from complex_tensor._fused.replay import Replayer
+from complex_tensor._kernels.nvrtc import runs_cuda_c
+from complex_tensor._ops.contraction.op import Contraction
+from complex_tensor._ops.contraction.spellings import for_einsum, for_matmul, for_tensordot
+
+aten = torch.ops.aten
+Handler = Callable[..., Tensor]
+
+_replay = Replayer().call
+
+
+def _autocast(op: OpOverload, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+    """Autocast switches itself off inside the composite ops that it lists."""
+    dtype = autocast_dtype(op, tensors)
+    return tensors if dtype is None else with_dtype(tensors, dtype)
+
+
+def _takes(op: Contraction | None, a: Tensor, b: Tensor) -> bool:
+    return op is not None and runs_cuda_c(a.device) and op.takes(a, b)
+
+
+@intercept(aten.matmul.default)
+def _matmul(proceed: Handler, a: Tensor, b: Tensor) -> Tensor:
+    a, b = _autocast(aten.matmul.default, (a, b))
+    op: Any = for_matmul(a.dim(), b.dim())
+    # Unlike a contraction's, the summed dim does not broadcast.
+    if _takes(op, a, b) and holds(a.shape[-1] == b.shape[-min(2, b.dim())]):
+        return op(a, b)
+    return _replay("matmul", proceed, a, b)
+
+
+@intercept(aten.tensordot.default)
+def _tensordot(proceed: Handler, a: Tensor, b: Tensor, *dims: Sequence[int]) -> Tensor:
+    op: Any = for_tensordot(a.dim(), b.dim(), *dims)
+    return op(a, b) if _takes(op, a, b) else proceed(a, b, *dims)
+
+
+@intercept(aten.einsum.default)
+def _einsum(
+    proceed: Handler, equation: str, tensors: Sequence[Tensor], *, path: Sequence[int] | None = None
+) -> Tensor:
+    tensors, steps = list(_autocast(aten.einsum.default, tensors)), None
+    if runs_cuda_c(tensors[0].device):
+        spans = tuple([tuple([not holds(size == 1) for size in x.shape]) for x in tensors])
+        steps = for_einsum(equation, spans, None if path is None else tuple(path))
+    if not steps or (len(steps) == 1 and not steps[0].op.takes(*tensors)):
+        return _replay("einsum", proceed, equation, tensors, path=path)
+    for first, second, op, place in steps:
+        right, left = tensors.pop(second), tensors.pop(first)
+        tensors.insert(place, op(left, right))
+    return tensors[0]
+
+
+@intercept(aten.linalg_multi_dot.default)
+def _multi_dot(proceed: Handler, tensors: Sequence[Tensor]) -> Tensor:
+    return proceed(_autocast(aten.linalg_multi_dot.default, tensors))
