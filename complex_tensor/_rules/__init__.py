@@ -7,3 +7,5 @@ __all__ = [module.name for module in iter_modules(__path__)]
 
 for _name in __all__:
     import_module(f"{__name__}.{_name}")
+
+import_module(f"{__name__}.shortcuts").install()

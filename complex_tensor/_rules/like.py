@@ -6,7 +6,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from complex_tensor._compat.autograd import differentiating_write_to_view
 from complex_tensor._compat.dispatch import OpOverload
 from complex_tensor._compat.eager import holds
 from complex_tensor._compat.tracing import inductor_is_tracing
@@ -19,6 +18,7 @@ from complex_tensor._core.operands import (
 )
 from complex_tensor._core.tensor import is_planar, part_dtype_of, split, wrap
 from complex_tensor._parts.layout import empty_parts
+from complex_tensor._rules.movers import copy_by_kernel
 from complex_tensor._rules.register import register, rule
 from complex_tensor._rules.writes import write
 
@@ -45,8 +45,7 @@ def new_empty_strided(
         return torch.empty_strided(
             shape, strides, dtype=dtype or z.dtype, device=device, pin_memory=bool(pin_memory)
         )
-    # Autograd views this tensor as it viewed a base that may be native, perhaps by strides.
-    planar = is_planar(z) and not differentiating_write_to_view()
+    planar = is_planar(z)
     return wrap(empty_parts(shape, strides, part_dtype, device, planar, bool(pin_memory)), planar)
 
 
@@ -118,7 +117,11 @@ def _register_constant(like: OpOverload, new: OpOverload, value: int) -> None:
 
 _register_constant(aten.zeros_like.default, aten.new_zeros.default, 0)
 _register_constant(aten.ones_like.default, aten.new_ones.default, 1)
-register(aten.copy_.default, "like", write)
+
+
+@rule("like", aten.copy_.default)
+def _copy_(target: Tensor, source: Tensor, non_blocking: bool = False) -> Tensor:
+    return target if copy_by_kernel(target, source) else write(target, source, non_blocking)
 
 
 @rule("like", aten.copy.default)
@@ -131,7 +134,7 @@ def _to_copy(z: Tensor, *, non_blocking: bool = False, **options: Any) -> Tensor
     device = options.get("device")
     if non_blocking and z.is_cuda and device is not None and device.type == "cpu":
         options["pin_memory"] = True
-    return write(empty_like(z, **options), z, non_blocking)
+    return _copy_(empty_like(z, **options), z, non_blocking)
 
 
 @rule("like", aten.clone.default)
@@ -142,7 +145,7 @@ def clone(z: Tensor, *, memory_format: Any = None) -> Tensor:
         return wrap(copy_parts(split(z), planar), planar)
     if memory_format in (None, torch.preserve_format) and not conj and z.is_contiguous():
         return wrap_new(parts.clone(), planar)
-    return write(empty_like(z, memory_format=memory_format), z)
+    return _copy_(empty_like(z, memory_format=memory_format), z)
 
 
 @rule("like", aten._has_same_storage_numel.default)

@@ -15,8 +15,7 @@ from complex_tensor._core.operands import (
     wrap_new,
 )
 from complex_tensor._core.tensor import is_planar, part_dtype_of, wrap
-from complex_tensor._rules.register import composite_rule, rule
-from complex_tensor._rules.simple import register_simple
+from complex_tensor._rules.register import composite_rule, register, rule
 from complex_tensor._rules.stacking import Stack, each_part, register_stacked, stacked_rule
 from complex_tensor._rules.views import strided_parts
 from complex_tensor._rules.writes import real_values
@@ -116,7 +115,7 @@ for _op in (
     aten.nan_to_num.default,
 ):
     register_stacked(_op)
-register_simple(aten.block_diag.default)
+register(aten.block_diag.default, "simple", each_part(aten.block_diag.default))
 
 
 @composite_rule(aten._chunk_cat.default)

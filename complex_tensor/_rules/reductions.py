@@ -1,5 +1,6 @@
 """Reductions: sums, products, moments, norms and tests for zero."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +10,8 @@ from torch import Tensor
 from complex_tensor._compat.dispatch import OpOverload
 from complex_tensor._compat.ops import if_present
 from complex_tensor._core.operands import (
+    as_operand,
+    as_tensor,
     parts_of,
     requested_part_dtype,
     stacked,
@@ -17,8 +20,14 @@ from complex_tensor._core.operands import (
     wrap_dims,
     wrap_stacked,
 )
-from complex_tensor._core.tensor import is_planar, part_dtype_of
+from complex_tensor._core.tensor import is_planar, part_dtype_of, split
+from complex_tensor._formulas import statistics
+from complex_tensor._formulas.arithmetic import abs_squared, mul
 from complex_tensor._formulas.composite import is_nonzero
+from complex_tensor._formulas.division import div
+from complex_tensor._formulas.polar import modulus
+from complex_tensor._kernels.pointwise.reduction import Reduction, reduce
+from complex_tensor._kernels.runtime import can_launch
 from complex_tensor._parts.dtypes import widened
 from complex_tensor._rules.pointwise import apply_formula
 from complex_tensor._rules.register import composite_rule, register, rule
@@ -30,18 +39,60 @@ aten = torch.ops.aten
 Dims = Sequence[int] | None
 DType = torch.dtype | None
 
+_SUM, _MEAN = Reduction(), Reduction(finish=div)
+_PRODUCT = Reduction(combine=mul, identity=(1, 0))
+_MOMENTS = Reduction(statistics.moments_of_one, combine=statistics.merged_moments)
+_NORMS = {
+    0: Reduction(statistics.one_unless_zero),
+    1: Reduction(modulus),
+    2: Reduction(abs_squared, finish=torch.sqrt),
+    math.inf: Reduction(modulus, combine=torch.maximum),
+    -math.inf: Reduction(modulus, combine=torch.minimum, identity=(math.inf,)),
+}
+_ANY_NORM = Reduction(statistics.modulus_to_the, finish=torch.pow)
+
 
 def _reduced_dims(z: Tensor, dims: Dims) -> list[int]:
     wrapped = wrap_dims(dims or range(z.dim()), z.dim())
     return wrapped if z.dim() else []
 
 
-def _register_linear(over_all: OpOverload, over_dims: OpOverload) -> None:
+def _count(z: Tensor, dims: Dims) -> int:
+    return math.prod(z.shape[dim] for dim in _reduced_dims(z, dims))
+
+
+def _has_kernel(z: Tensor) -> bool:
+    return z.is_complex() and can_launch(split(z).parts)
+
+
+def _by_kernel(
+    reduction: Reduction,
+    z: Tensor,
+    dims: Dims,
+    keepdim: bool,
+    dtype: torch.dtype,
+    *numbers: float,
+    constants: Sequence[float] = (),
+) -> list[Tensor]:
+    """The results, or none if no kernel applies. ``numbers`` follow ``z`` as operands."""
+    dims = _reduced_dims(z, dims)
+    shape = [1 if dim in dims else size for dim, size in enumerate(z.shape)]
+    shape = shape if keepdim else [size for dim, size in enumerate(shape) if dim not in dims]
+    operands = [as_operand(z), *numbers]
+    results = reduce(reduction, operands, dims, shape, dtype, is_planar(z), constants=constants)
+    return list(map(as_tensor, results or ()))
+
+
+def _register_linear(over_all: OpOverload, over_dims: OpOverload, reduction: Reduction) -> None:
     @rule("simple", over_dims, over_all)
-    def reduce(z: Tensor, dims: Dims = None, keepdim: bool = False, *, dtype: DType = None) -> Any:
+    def linear(z: Tensor, dims: Dims = None, keepdim: bool = False, *, dtype: DType = None) -> Any:
         part_dtype = requested_part_dtype(dtype, z)
         if part_dtype is None:
             return over_dims(real_values(z, dtype), dims, keepdim, dtype=dtype)
+        if _has_kernel(z):
+            count = [_count(z, dims)] if reduction is _MEAN else []
+            if results := _by_kernel(reduction, z, dims, keepdim, part_dtype, constants=count):
+                return results[0]
         planar, parts = is_planar(z), parts_of(z, part_dtype)
         shifted = [dim + planar for dim in _reduced_dims(z, dims)]
         parts = stacked(parts, planar)
@@ -50,8 +101,8 @@ def _register_linear(over_all: OpOverload, over_dims: OpOverload) -> None:
         )
 
 
-_register_linear(aten.sum.default, aten.sum.dim_IntList)
-_register_linear(aten.mean.default, aten.mean.dim)
+_register_linear(aten.sum.default, aten.sum.dim_IntList, _SUM)
+_register_linear(aten.mean.default, aten.mean.dim, _MEAN)
 
 
 @rule("simple", aten.mean.dtype_out)
@@ -62,6 +113,10 @@ def _mean_into(z: Tensor, *, dtype: DType = None, out: Tensor) -> Tensor:
 
 @composite_rule(aten.nansum.default)
 def _nansum(z: Tensor, dims: Dims = None, keepdim: bool = False, *, dtype: DType = None) -> Tensor:
+    if dtype is None and _has_kernel(z):
+        reduction = Reduction(statistics.zero_for_nan)
+        if results := _by_kernel(reduction, z, dims, keepdim, part_dtype_of(z)):
+            return results[0]
     return aten.sum.dim_IntList(z.masked_fill(z.isnan(), 0), dims, keepdim, dtype=dtype)
 
 
@@ -73,7 +128,7 @@ def _trace(z: Tensor) -> Tensor:
 
 
 def _product_of_rows(rows: Tensor) -> Tensor:
-    """No real kernel multiplies pairs, so halves are multiplied until one row is left."""
+    """No real op multiplies pairs, so halves are multiplied until one row is left."""
     if not len(rows):
         return rows.new_ones(rows.shape[1:])
     while len(rows) > 1:
@@ -89,6 +144,9 @@ def _prod(z: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype: DT
     if part_dtype is None:
         real = real_values(z, dtype)
         return real.prod(dtype=dtype) if dim is None else real.prod(dim, keepdim, dtype=dtype)
+    dims = None if dim is None else [dim]
+    if _has_kernel(z) and (results := _by_kernel(_PRODUCT, z, dims, keepdim, part_dtype)):
+        return results[0]
     wide = with_parts(with_parts(z, part_dtype), widened(part_dtype))
     if dim is not None:
         dim = wrap_dim(dim, z.dim())
@@ -112,11 +170,21 @@ def _logsumexp(z: Tensor, dims: list[int], keepdim: bool = False) -> Tensor:
 
 
 def _register_moments(op: OpOverload, root: bool, with_mean: bool) -> None:
+    reduction = _MOMENTS._replace(finish=statistics.deviation if root else statistics.variance)
+
     @rule("composite", op)
     def moments(
         z: Tensor, dims: Dims = None, *, correction: Any = None, keepdim: bool = False
     ) -> Any:
         dtype, planar = part_dtype_of(z), is_planar(z)
+        if _has_kernel(z):
+            divisor = _count(z, dims) - (1 if correction is None else correction)
+            # Without a degree of freedom, torch's own op gives the warning.
+            results = divisor > 0 and _by_kernel(
+                reduction, z, dims, keepdim, dtype, constants=[divisor]
+            )
+            if results:
+                return tuple(results) if with_mean else results[0]
         parts = stacked(parts_of(z, widened(dtype)), planar)
         shifted = [dim + planar for dim in _reduced_dims(z, dims)]
         if not shifted:
@@ -153,6 +221,14 @@ def vector_norm(
     z: Tensor, order: Any = 2, dims: Dims = None, keepdim: bool = False, *, dtype: DType = None
 ) -> Tensor:
     part_dtype = _norm_dtype(z, dtype)
+    if _has_kernel(z) and not isinstance(order, complex):
+        if order in _NORMS:
+            results = _by_kernel(_NORMS[order], z, dims, keepdim, part_dtype)
+        else:
+            arguments = (z, dims, keepdim, part_dtype, float(order))
+            results = _by_kernel(_ANY_NORM, *arguments, constants=[1 / order])
+        if results:
+            return results[0]
     if order != 2:
         moduli = aten.abs.default(with_parts(z, widened(part_dtype)))
         return aten.linalg_vector_norm.default(moduli, order, dims, keepdim).to(part_dtype)

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from complex_tensor._formulas.arithmetic import mul
-from complex_tensor._kernels.pointwise import tiling, triton_plan
+from complex_tensor._kernels.pointwise import reduction, tiling, triton_plan
 from complex_tensor._kernels.pointwise.operands import Request, result_geometry
 from tests.kernels.operands import split
 from tests.kernels.pointwise_ops import EXACT_OPS, ROUNDED_OPS, all_of
@@ -14,9 +14,13 @@ from tests.kernels.pointwise_ops import EXACT_OPS, ROUNDED_OPS, all_of
 builds = pytest.importorskip("tests.kernels.builds", reason="needs Triton")
 
 
-def compiled(formula, operands, dtype, planar=True, loop=None):
+def compiled(formula, operands, dtype, planar=True):
     request = Request(formula, dtype, planar, None)
-    plan = triton_plan.plan_kernel(request, result_geometry(operands, None), operands, None, loop)
+    plan = triton_plan.plan_kernel(request, result_geometry(operands, None), operands, None)
+    return built(plan, operands)
+
+
+def built(plan, operands):
     launch, calls = plan.launch, []
     plan.launch = lambda tensors, floats: calls.append((*tensors, *floats))
     plan(operands, None)
@@ -57,9 +61,13 @@ def test_a_transposed_operand_moves_16_bytes_at_a_time(layout):
     assert accesses == {"ld.global.v4.b32", "st.global.v4.b32"}
 
 
-def test_a_summing_loop_keeps_its_values_in_their_threads(layout):
+@pytest.mark.parametrize("dim", [1, 2])
+def test_a_summing_loop_keeps_its_values_in_their_threads(layout, dim):
     z = split(torch.zeros(2, 64, 64, dtype=torch.complex64), layout, torch.bfloat16)
-    loop = triton_plan.Loop(dim=1, steps=8, summed=(False, True))
-    kernel = compiled(lambda z, w: (z, mul(z, w)), [z, z], torch.bfloat16, z.planar, loop)
+    terms = reduction.Reduction(lambda z, w: (z, mul(z, w)), picked=(1,), whole=(0,))
+    request = Request(terms.terms, torch.bfloat16, z.planar, None)
+    job = reduction._Job(terms, request, (dim,), (2, 64), 0)
+    kernel = built(reduction._plan(job, [z, z]), [z, z])
+    assert set(re.findall(r"ld\.global\S*", kernel.asm["ptx"])) == {"ld.global.v4.b32"}
     body = kernel.asm["ttgir"].split("scf.for")[1].split("scf.yield")[0]
     assert "tt.load" in body and "convert_layout" not in body

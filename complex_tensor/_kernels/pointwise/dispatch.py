@@ -1,6 +1,6 @@
 """Choose how a formula runs, once for each signature of operands."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -18,12 +18,13 @@ from complex_tensor._kernels.pointwise.operands import (
     memory,
     result_geometry,
 )
+from complex_tensor._kernels.pointwise.partwise import plan_partwise
 from complex_tensor._kernels.pointwise.torch_plans import EagerPlan, FunctionalPlan
-from complex_tensor._kernels.pointwise.triton_plan import Loop, plan_kernel
+from complex_tensor._kernels.pointwise.triton_plan import has_kernel_dtypes, plan_kernel
 from complex_tensor._kernels.runtime import runs_triton
 from complex_tensor._parts.layout import Split
 
-plans: BoundedCache[Plan] = BoundedCache(4096)
+plans: BoundedCache[Plan | None] = BoundedCache(4096)
 
 
 def evaluate(
@@ -58,6 +59,26 @@ def evaluate(
     return plan(operands, out)
 
 
+def kernel_plan(
+    operands: Sequence[Operand], settings: tuple[Any, ...], make: Callable[[], Plan | None]
+) -> Plan | None:
+    """What ``make`` gave for this signature and these settings. None where no kernel may run."""
+    key = None if is_watched(MODES) else signature(operands, None)
+    if key is None:
+        return None
+    key += settings
+    plan = plans.get(key)
+    if plan is None and key not in plans:
+        tensors = [memory(x) for x in operands if isinstance(x, Split | Tensor)]
+        has_values = all(has_memory(tensor) and tensor.numel() for tensor in tensors)
+        if has_values and has_kernel_dtypes(operands):
+            # A CPU scalar goes with any device.
+            device = next((x.device for x in tensors if not x.is_cpu), tensors[0].device)
+            plan = make() if runs_triton(device) else None
+        plans.remember(key, plan)
+    return plan
+
+
 def signature(operands: Sequence[Operand], out: Sequence[Result] | None) -> tuple[Any, ...] | None:
     """All about the operands but their values and addresses; None if one belongs to a tracer."""
     key: list[Any] = [len(operands)]
@@ -77,19 +98,13 @@ def signature(operands: Sequence[Operand], out: Sequence[Result] | None) -> tupl
     return tuple(key)
 
 
-def make_plan(
-    request: Request,
-    operands: Sequence[Operand],
-    out: Sequence[Result] | None,
-    loop: Loop | None = None,
-) -> Plan:
-    """Only a kernel heeds ``loop``; other plans leave every result at its full size."""
+def make_plan(request: Request, operands: Sequence[Operand], out: Sequence[Result] | None) -> Plan:
     geometry = result_geometry(operands, out)
     tensors = [memory(x) for x in (*operands, *(out or ())) if isinstance(x, Split | Tensor)]
     if not all(map(has_memory, tensors)):
         return FunctionalPlan(request, geometry)
     if runs_triton(geometry.device) and 0 not in geometry.shape:
-        plan = plan_kernel(request, geometry, operands, out, loop)
+        plan = plan_kernel(request, geometry, operands, out)
         if plan is not None:
             return plan
-    return EagerPlan(request, geometry, operands)
+    return plan_partwise(request, geometry, operands, out) or EagerPlan(request, geometry, operands)

@@ -6,7 +6,7 @@ dim. Sizes and strides are arguments, so the text depends only on the pattern of
 In a *flat* kernel a row is one vector of at most 16 bytes, and rows run through all dims. Each
 thread then holds whole rows of every tensor, and nothing passes between threads. In a *tiled*
 kernel rows run along the second dim, so that a transposed operand is read in whole sectors too.
-A flat kernel may loop over one more dim, and then sums the results that do not move along it.
+Reductions and remapped copies are flat kernels too, built from the pieces here.
 """
 
 import functools
@@ -18,13 +18,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from complex_tensor._kernels.pointwise.translate import (
-    TRITON_TYPES,
-    Program,
-    Variable,
-    convert,
-    held_as,
-)
+from complex_tensor._kernels.pointwise.translate import Program, Variable, convert, held_as
 
 
 class Number(NamedTuple):
@@ -56,8 +50,6 @@ class Tiling(NamedTuple):
     flat: bool
     wide: bool
     """Whether offsets need 64 bits."""
-    loops: bool = False
-    """Whether the dim after the first ``rank`` is a loop."""
     units: tuple[int, ...] = ()
     """Divisors of a tiled kernel's first two sizes, in which they are passed."""
 
@@ -82,90 +74,97 @@ def passed_strides(access: Access) -> list[int]:
     return [*dims, -1] if len(access.negated) == 2 and not access.paired else dims
 
 
+class Text(NamedTuple):
+    """Source code that defines a kernel, after any functions that it calls."""
+
+    code: str
+    name: str
+    integers: tuple[str, ...]
+    """The kernel's integer parameters."""
+
+
 @functools.lru_cache(maxsize=1024)
-def build(kernel: Kernel, name: str) -> Any:
+def build(text: Text) -> Any:
     """The Triton function. It is compiled at its first launch."""
     import triton
     import triton.language as tl
     from triton.language.extra import libdevice
 
-    text, integers = write(kernel, name)
+    code, name, integers = text
     # Triton reads a function's source through `inspect`, which looks in `linecache`.
-    filename = f"<{name}-{hashlib.sha256(text.encode()).hexdigest()[:16]}-{id(text)}>"
-    linecache.cache[filename] = (len(text), None, text.splitlines(keepends=True), filename)
+    filename = f"<{name}-{hashlib.sha256(code.encode()).hexdigest()[:16]}-{id(code)}>"
+    linecache.cache[filename] = (len(code), None, code.splitlines(keepends=True), filename)
     scope: dict[str, Any] = {"__name__": __name__, "tl": tl, "libdevice": libdevice}
-    exec(compile(text, filename, "exec"), scope)
+    scope["triton"] = triton
+    exec(compile(code, filename, "exec"), scope)
     weakref.finalize(scope[name], linecache.cache.pop, filename, None)
-    return triton.jit(scope[name], do_not_specialize=integers)
+    return triton.jit(scope[name], do_not_specialize=list(integers))
 
 
-def write(kernel: Kernel, name: str) -> tuple[str, list[str]]:
-    """The kernel's text, and the names of its integer parameters."""
+def write(kernel: Kernel, name: str) -> Text:
+    """The kernel that stores each result of the program."""
     tiling = kernel.tiling
-    tensors = {f"x{i}": x for i, x in enumerate(kernel.operands) if isinstance(x, Access)}
-    tensors |= {f"y{i}": y for i, y in enumerate(kernel.results)}
-    integers = [f"size{dim}" for dim in range(tiling.rank + tiling.loops)]
-    integers += [_stride(x, dim) for x, access in tensors.items() for dim in passed_strides(access)]
-    numbers: list[str] = []
-    inner: list[str] = []
-    after: list[str] = []
-    before = _flat_indices(tiling) if tiling.flat else _tiled_indices(tiling)
+    lines = flat_indices(tiling) if tiling.flat else _tiled_indices(tiling)
     for position, operand in enumerate(kernel.operands):
-        if isinstance(operand, Access):
-            (inner if operand.moves[-1] else before).extend(_load(f"x{position}", operand, kernel))
-            continue
-        for part in range(operand.parts):
-            numbers.append(f"n{position}_{part}: tl.float64")
-            value = convert(f"n{position}_{part}", torch.float64, kernel.dtype)
-            before.append(f"x{position}_{part} = {value}")
-    inner += kernel.program.statements
+        lines += load(f"x{position}", operand, tiling, kernel.dtype)
+    lines += kernel.program.statements
     for position, access in enumerate(kernel.results):
-        variables = kernel.program.results[position]
-        if access.moves[-1]:
-            inner += _store(f"y{position}", access, variables, tiling)
-            continue
-        sums = [Variable(f"sum{position}_{i}", kernel.dtype) for i in range(len(variables))]
-        for total, term in zip(sums, variables, strict=True):
-            shape = (tiling.rows, tiling.columns)
-            before.append(f"{total.name} = tl.full({shape}, 0, {TRITON_TYPES[total.dtype]})")
-            inner.append(f"{total.name} += {convert(term.name, held_as(term.dtype), total.dtype)}")
-        after += _store(f"y{position}", access, sums, tiling)
-    if tiling.loops:
-        index = f"i{tiling.rank} = " + ("tl.cast(step, tl.int64)" if tiling.wide else "step")
-        inner = ["    " + line for line in (index, *inner)]
-        inner.insert(0, f"for step in range(size{tiling.rank}):")
+        lines += store(f"y{position}", access, kernel.program.results[position], tiling)
+    return define(name, kernel.operands, kernel.results, tiling, lines)
+
+
+def define(
+    name: str,
+    operands: Sequence[Access | Number],
+    results: Sequence[Access],
+    tiling: Tiling,
+    lines: Sequence[str],
+    more_integers: Sequence[str] = (),
+) -> Text:
+    """``lines`` under the parameters that ``Kernel`` lists, and then ``more_integers``."""
+    tensors = {f"x{i}": x for i, x in enumerate(operands) if isinstance(x, Access)}
+    tensors |= {f"y{i}": y for i, y in enumerate(results)}
+    numbers = [
+        f"x{position}_number{part}: tl.float64"
+        for position, operand in enumerate(operands)
+        if isinstance(operand, Number)
+        for part in range(operand.parts)
+    ]
+    integers = [f"size{dim}" for dim in range(tiling.rank)]
+    integers += [_stride(x, dim) for x, access in tensors.items() for dim in passed_strides(access)]
+    integers += more_integers
     header = f"def {name}({', '.join([*tensors, *numbers, *integers])}):"
-    return "\n    ".join([header, *before, *inner, *after]) + "\n", integers
+    return Text("\n    ".join([header, *lines]) + "\n", name, tuple(integers))
 
 
 def _stride(tensor: str, dim: int) -> str:
     return f"{tensor}_plane" if dim < 0 else f"{tensor}_stride{dim}"
 
 
-def _block_id(tiling: Tiling) -> str:
+def block_id(tiling: Tiling) -> str:
     return "block = tl.program_id(0)" + ".to(tl.int64)" * tiling.wide
 
 
-def _unravel(index: str, dims: range) -> list[str]:
+def unravel(index: str, dims: Sequence[int]) -> list[str]:
     lines = [f"rest = {index}"]
     for dim in dims[:-1]:
         lines += [f"i{dim} = rest % size{dim}", f"rest = rest // size{dim}"]
     return [*lines, f"i{dims[-1]} = rest"] if dims else []
 
 
-def _flat_indices(tiling: Tiling) -> list[str]:
+def flat_indices(tiling: Tiling) -> list[str]:
     """``size0`` and ``i0`` count vectors."""
     rows, last = tiling.rows, tiling.rank - 1
     return [
-        _block_id(tiling),
-        *_unravel(f"block * {rows} + tl.arange(0, {rows})[:, None]", range(tiling.rank)),
+        block_id(tiling),
+        *unravel(f"block * {rows} + tl.arange(0, {rows})[:, None]", range(tiling.rank)),
         f"inside = i{last} < size{last}",
     ]
 
 
 def _tiled_indices(tiling: Tiling) -> list[str]:
     """Tiles are square. ``size0`` and ``size1`` count in the tiling's units."""
-    lines = [_block_id(tiling)]
+    lines = [block_id(tiling)]
     for dim, unit in enumerate(tiling.units):
         lines += [
             f"end{dim} = size{dim}{'.to(tl.int64)' * tiling.wide} * {unit}",
@@ -173,7 +172,7 @@ def _tiled_indices(tiling: Tiling) -> list[str]:
             f"start{dim} = block % tiles * {tiling.rows}",
             "block = block // tiles",
         ]
-    return lines + _unravel("block", range(2, tiling.rank))
+    return lines + unravel("block", range(2, tiling.rank))
 
 
 def _place(name: str, access: Access, tiling: Tiling, part: int) -> tuple[str, str]:
@@ -204,8 +203,13 @@ def _place(name: str, access: Access, tiling: Tiling, part: int) -> tuple[str, s
     return address if not any(access.moves) else f"tl.broadcast({address}, {mask})[0]", mask
 
 
-def _load(name: str, access: Access, kernel: Kernel) -> list[str]:
-    tiling = kernel.tiling
+def load(name: str, access: Access | Number, tiling: Tiling, dtype: torch.dtype) -> list[str]:
+    """Lines that set ``{name}_{part}``. They read the indices ``i{dim}`` and the mask."""
+    if isinstance(access, Number):
+        return [
+            f"{name}_{part} = {convert(f'{name}_number{part}', torch.float64, dtype)}"
+            for part in range(access.parts)
+        ]
     loads = []
     for part in range(1 if access.paired else len(access.negated)):
         address, mask = _place(name, access, tiling, part)
@@ -214,16 +218,16 @@ def _load(name: str, access: Access, kernel: Kernel) -> list[str]:
         shape = (tiling.rows, 1 if access.adjacent is None else tiling.columns, 2)
         lines = [f"{name}_0, {name}_1 = tl.split(tl.reshape({loads[0]}, {shape}))"]
     else:
-        lines = [f"{name}_{part} = {load}" for part, load in enumerate(loads)]
+        lines = [f"{name}_{part} = {text}" for part, text in enumerate(loads)]
     for part, negated in enumerate(access.negated):
         value = f"tl.trans({name}_{part})" if access.adjacent == 1 else f"{name}_{part}"
-        value = convert(value, access.dtype, kernel.dtype) + " * -1" * negated
+        value = convert(value, access.dtype, dtype) + " * -1" * negated
         if not value.isidentifier():
             lines.append(f"{name}_{part} = {value}")
     return lines
 
 
-def _store(name: str, access: Access, variables: Sequence[Variable], tiling: Tiling) -> list[str]:
+def store(name: str, access: Access, variables: Sequence[Variable], tiling: Tiling) -> list[str]:
     values = []
     for part, negated in enumerate(access.negated):
         value, dtype = variables[part] if part < len(variables) else _ZERO

@@ -1,7 +1,7 @@
 """Choose a kernel's tiles and memory accesses from sizes and strides."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import torch
@@ -41,53 +41,61 @@ class Schedule(NamedTuple):
     blocks: int
 
 
-def schedule(
-    shape: Sequence[int], order: Sequence[int], views: Sequence[View], steps: int = 1
-) -> Schedule:
-    """With ``steps`` above 1, the views have one more stride, for a loop of that length."""
-    loops = steps > 1
-    reach = max(
-        view.plane + sum((n - 1) * s for n, s in zip((*shape, steps), view.strides, strict=False))
-        for view in views
-    )
-    wide = max(reach, 2 * math.prod(shape)) >= INT32_LIMIT
-    sizes, dims = _collapse(shape, order, views)
+def schedule(shape: Sequence[int], order: Sequence[int], views: Sequence[View]) -> Schedule:
+    wide = needs_64_bits(shape, views)
+    sizes, dims = collapse(shape, order, views)
     if not dims:
         sizes, dims = [1], [0]
-        views = [view._replace(strides=(2, *view.strides[len(shape) :])) for view in views]
-    crossing = None if loops else _crossing(sizes, [view.select(dims) for view in views])
+        views = [view._replace(strides=(2,)) for view in views]
+    crossing = crossing_dim(sizes, [view.select(dims) for view in views])
     if crossing is not None:
         sizes.insert(1, sizes.pop(crossing))
         dims.insert(1, dims.pop(crossing))
-    views = [view.select([*dims, -1] if loops else dims) for view in views]
+    views = [view.select(dims) for view in views]
     if crossing is None:
-        tiling = _flat_tiling(sizes, views, wide, loops)
+        tiling = flat_tiling(sizes, views, wide)
         integers = [sizes[0] // tiling.columns, *sizes[1:]]
         blocks = -(-math.prod(integers) // tiling.rows)
-        integers += [steps] * loops
     else:
         side = max(TILE_BYTES // max(view.width * view.dtype.itemsize for view in views), 32)
         units = (math.gcd(sizes[0], 8), math.gcd(sizes[1], 8))
         tiling = Tiling(side, side, len(sizes), False, wide, units=units)
         integers = [sizes[0] // units[0], sizes[1] // units[1], *sizes[2:]]
         blocks = -(-sizes[0] // side) * -(-sizes[1] // side) * math.prod(sizes[2:])
-    accesses = [_access(view, tiling) for view in views]
-    for view, access in zip(views, accesses, strict=True):
-        strides = (*view.strides, view.plane)
-        integers += [strides[dim] // access.unit for dim in passed_strides(access)]
-    return Schedule(tiling, accesses, integers, blocks)
+    accesses = [access_to(view, tiling) for view in views]
+    return Schedule(tiling, accesses, integers + stride_arguments(views, accesses), blocks)
 
 
-def _collapse(
-    shape: Sequence[int], order: Sequence[int], views: Sequence[View]
+def needs_64_bits(shape: Sequence[int], views: Sequence[View]) -> bool:
+    reach = max(
+        view.plane + sum((n - 1) * s for n, s in zip(shape, view.strides, strict=True))
+        for view in views
+    )
+    return max(reach, 2 * math.prod(shape)) >= INT32_LIMIT
+
+
+def stride_arguments(views: Sequence[View], accesses: Sequence[Access]) -> list[int]:
+    return [
+        (*view.strides, view.plane)[dim] // access.unit
+        for view, access in zip(views, accesses, strict=True)
+        for dim in passed_strides(access)
+    ]
+
+
+def collapse(
+    shape: Sequence[int], order: Sequence[int], views: Sequence[View], apart: Collection[int] = ()
 ) -> tuple[list[int], list[int]]:
-    """The fewest sizes that cover ``shape``, innermost first, and the dims that they step by."""
+    """The fewest sizes that cover ``shape``, innermost first, and the dims that they step by.
+
+    The dims in ``apart`` are neither merged nor dropped.
+    """
     sizes: list[int] = []
     dims: list[int] = []
     for dim in reversed(order):
-        if shape[dim] == 1:
+        if shape[dim] == 1 and dim not in apart:
             continue
-        if dims and all(v.strides[dim] == v.strides[dims[-1]] * sizes[-1] for v in views):
+        may_merge = dims and dim not in apart and dims[-1] not in apart
+        if may_merge and all(v.strides[dim] == v.strides[dims[-1]] * sizes[-1] for v in views):
             sizes[-1] *= shape[dim]
         else:
             sizes.append(shape[dim])
@@ -95,7 +103,7 @@ def _collapse(
     return sizes, dims
 
 
-def _crossing(sizes: Sequence[int], views: Sequence[View]) -> int | None:
+def crossing_dim(sizes: Sequence[int], views: Sequence[View]) -> int | None:
     """The dim along which a transposed tensor is adjacent, if both dims are worth a tile."""
     for view in views:
         if view.strides[0] > view.width and view.width in view.strides:
@@ -105,17 +113,17 @@ def _crossing(sizes: Sequence[int], views: Sequence[View]) -> int | None:
     return None
 
 
-def _flat_tiling(sizes: Sequence[int], views: Sequence[View], wide: bool, loops: bool) -> Tiling:
-    streamed = [v for v in views if v.strides[0] == v.width and (v.strides[-1] or not loops)]
+def flat_tiling(sizes: Sequence[int], views: Sequence[View], wide: bool) -> Tiling:
+    streamed = [view for view in views if view.strides[0] == view.width]
     widest = max((view.width * view.dtype.itemsize for view in streamed), default=VECTOR_BYTES)
     columns = math.gcd(VECTOR_BYTES // widest, sizes[0])
     # Narrow vectors need more of them in flight to fill the bus. Broadcast tensors stay in cache.
     bulk = max((v.width * v.dtype.itemsize for v in streamed if all(v.strides)), default=widest)
     vectors = min(VECTOR_BYTES // (bulk * columns), 4)
-    return Tiling(32 * WARPS * vectors, columns, len(sizes), True, wide, loops)
+    return Tiling(32 * WARPS * vectors, columns, len(sizes), True, wide)
 
 
-def _access(view: View, tiling: Tiling) -> Access:
+def access_to(view: View, tiling: Tiling) -> Access:
     moves = tuple(stride != 0 for stride in view.strides)
     adjacent: int | None
     if tiling.flat:

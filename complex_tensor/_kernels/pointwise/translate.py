@@ -96,7 +96,7 @@ def convert(expression: str, source: torch.dtype, target: torch.dtype) -> str:
     return f"{expression}.to({TRITON_TYPES[target]})"
 
 
-def _constant(value: Any, dtype: torch.dtype) -> str:
+def literal(value: Any, dtype: torch.dtype) -> str:
     if not dtype.is_floating_point:
         return f"tl.full((), {int(value)}, {TRITON_TYPES[dtype]})"
     value = torch.tensor(value, dtype=torch.float64, device="cpu").to(dtype).item()
@@ -128,7 +128,7 @@ class _Recorder(OpInterceptor):
     ) -> Any:
         name, kwargs = func.overloadpacket.__name__, kwargs or {}
         if name == "lift_fresh" and args[0].dim() == 0 and args[0].dtype in TRITON_TYPES:
-            self._assign(args[0], _constant(args[0].item(), held_as(args[0].dtype)), exact=True)
+            self._assign(args[0], literal(args[0].item(), held_as(args[0].dtype)), exact=True)
         if func.namespace != "aten" or func._schema.is_mutable or name == "_local_scalar_dense":
             raise _UntranslatableError
         for arg in (*args, *kwargs.values()):
@@ -178,7 +178,7 @@ class _Recorder(OpInterceptor):
         if name in ops.COPIES:
             self._assign(result, self._read(args[0], dtype), exact=True)
         elif name in ops.FILLS:
-            self._assign(result, _constant(result.flatten()[0].item(), held_as(dtype)), exact=True)
+            self._assign(result, literal(result.flatten()[0].item(), held_as(dtype)), exact=True)
         elif name == "where" and len(args) == 3:
             x, y = (self._read(arg, dtype) for arg in args[1:])
             self._assign(result, f"tl.where({self._read(args[0], torch.bool)}, {x}, {y})", True)
@@ -207,7 +207,7 @@ class _Recorder(OpInterceptor):
     def _shift(self, symbol: str, value: Any, count: Any, dtype: torch.dtype) -> str:
         """Torch defines a shift by more than the width, and Triton does not."""
         x, n, last = self._read(value, dtype), self._read(count, dtype), 8 * dtype.itemsize - 1
-        beyond = f"{x} >> {last}" if symbol == ">>" and dtype.is_signed else _constant(0, dtype)
+        beyond = f"{x} >> {last}" if symbol == ">>" and dtype.is_signed else literal(0, dtype)
         return f"tl.where(({n} >= 0) & ({n} <= {last}), {x} {symbol} ({n} & {last}), {beyond})"
 
     def _ldexp(self, value: Tensor, exponent: Tensor, dtype: torch.dtype) -> str:
@@ -225,7 +225,7 @@ class _Recorder(OpInterceptor):
     def _read(self, arg: Any, dtype: torch.dtype) -> str:
         """An expression for ``arg`` cast to ``dtype``."""
         if isinstance(arg, bool | int | float):
-            return _constant(arg, held_as(dtype))
+            return literal(arg, held_as(dtype))
         name, source = self.variable(arg)
         if source == dtype:
             return name

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,32 +10,26 @@ from torch import Tensor
 from complex_tensor._compat.eager import allocator
 from complex_tensor._kernels.paths import note_path
 from complex_tensor._kernels.pointwise.operands import (
+    Formula,
     Geometry,
     Operand,
     Request,
     Result,
     broadcast_strides,
-    dense_strides,
     memory,
     parts_strides,
     shape_of,
 )
-from complex_tensor._kernels.pointwise.source import Kernel, Number, build
+from complex_tensor._kernels.pointwise.source import Access, Kernel, Number, Text, build, write
 from complex_tensor._kernels.pointwise.tiling import WARPS, View, schedule
 from complex_tensor._kernels.pointwise.torch_plans import load
-from complex_tensor._kernels.pointwise.translate import TRITON_TYPES, Argument, Program, translate
+from complex_tensor._kernels.pointwise.translate import TRITON_TYPES, Argument, Variable, translate
 from complex_tensor._kernels.runtime import EXACT, Launch
 from complex_tensor._parts.dtypes import widened
 from complex_tensor._parts.layout import Split
 
-
-class Loop(NamedTuple):
-    """Each thread takes ``steps`` evenly spaced elements along ``dim``, whose size that divides."""
-
-    dim: int
-    steps: int
-    summed: tuple[bool, ...]
-    """For each result, whether it holds the sums of those elements, and so is shorter."""
+Allocation = tuple[tuple[int, ...], tuple[int, ...], torch.dtype, bool | None]
+"""A result's real shape, strides and dtype, and whether it is planar; None if it is real."""
 
 
 class KernelPlan:
@@ -43,15 +37,19 @@ class KernelPlan:
 
     def __init__(
         self,
-        launch: Launch,
+        text: Text,
+        blocks: int,
+        integers: Sequence[int],
         operands: Sequence[Operand],
-        by_value: Sequence[bool],
-        allocations: Sequence[tuple[Any, ...]],
+        allocations: Sequence[Allocation],
         device: torch.device,
+        **options: Any,
     ) -> None:
-        self.launch = launch
+        options |= {"num_warps": WARPS, **EXACT}
+        self.launch = Launch(build(text), device, (blocks,), integers, **options)
         self.allocations = allocations
         self.allocate = allocator(device)
+        by_value = [not _lies_on(x, device) for x in operands]
         self.tensors = [(i, type(x) is Split) for i, x in enumerate(operands) if not by_value[i]]
         self.numbers = [i for i, passed in enumerate(by_value) if passed]
 
@@ -76,62 +74,69 @@ class KernelPlan:
 
 
 def plan_kernel(
-    request: Request,
-    geometry: Geometry,
-    operands: Sequence[Operand],
-    out: Sequence[Result] | None,
-    loop: Loop | None = None,
+    request: Request, geometry: Geometry, operands: Sequence[Operand], out: Sequence[Result] | None
 ) -> KernelPlan | None:
     """A plan that runs one kernel, or None if no kernel can do the formula or hold the dtypes."""
-    device, shape = geometry.device, geometry.shape
-    tensors = [x for x in (*operands, *(out or ())) if isinstance(x, Split | Tensor)]
-    if any(memory(x).dtype not in TRITON_TYPES for x in tensors):
+    if not has_kernel_dtypes([*operands, *(out or ())]):
         return None
-    arguments = tuple(
-        Argument(
-            isinstance(x, Split | complex), not (isinstance(x, Split | Tensor) and shape_of(x))
-        )
-        for x in operands
-    )
-    program = translate(request.formula, arguments, widened(request.dtype))
+    program = translate(request.formula, arguments_of(operands), widened(request.dtype))
     if program is None:
         return None
-    step = geometry if loop is None else _one_step(geometry, loop)
-    summed = (False,) * len(program.results) if loop is None else loop.summed
     if out is None:
-        geometries = [step if is_sum else geometry for is_sum in summed]
-        allocations, targets = _new_results(request, program, geometries)
+        allocations, targets = new_results(request, program.results, geometry)
     else:
-        allocations, targets = [], [_view(target, shape) for target in out]
+        allocations, targets = [], [view_of(target, geometry.shape) for target in out]
         if len(targets) != len(program.results) or any(
             len(target.negated) < len(variables)
             for target, variables in zip(targets, program.results, strict=True)
         ):
             return None  # The torch path says what is wrong.
-    sources = [
-        _view(x, shape)
-        if isinstance(x, Split | Tensor) and memory(x).device == device
-        else Number(1 + argument.is_complex)
-        for x, argument in zip(operands, arguments, strict=True)
+    sources = sources_of(operands, geometry)
+    views = [x for x in sources if isinstance(x, View)] + targets
+    tiling, accesses, integers, blocks = schedule(geometry.shape, geometry.order, views)
+    kernel = Kernel(program, widened(request.dtype), *share_out(accesses, sources), tiling)
+    text = write(kernel, kernel_name("pointwise", request.formula))
+    return KernelPlan(text, blocks, integers, operands, allocations, geometry.device)
+
+
+def has_kernel_dtypes(values: Sequence[Operand]) -> bool:
+    return all(memory(x).dtype in TRITON_TYPES for x in values if isinstance(x, Split | Tensor))
+
+
+def kernel_name(kind: str, formula: Formula) -> str:
+    return f"{kind}_" + re.sub(r"[^0-9A-Za-z]+", "_", getattr(formula, "__name__", ""))
+
+
+def arguments_of(operands: Sequence[Operand]) -> tuple[Argument, ...]:
+    return tuple(
+        Argument(
+            isinstance(x, Split | complex), not (isinstance(x, Split | Tensor) and shape_of(x))
+        )
+        for x in operands
+    )
+
+
+def sources_of(operands: Sequence[Any], geometry: Geometry) -> list[View | Number]:
+    """Numbers and CPU scalars are passed by value."""
+    return [
+        view_of(x, geometry.shape)
+        if _lies_on(x, geometry.device)
+        else Number(1 + isinstance(x, Split | complex))
+        for x in operands
     ]
-    views = [x for x in sources if isinstance(x, View)]
-    if loop is not None:
-        jumps = [0 if is_sum else step.shape[loop.dim] for is_sum in (False,) * len(views) + summed]
-        views = [
-            view._replace(strides=(*view.strides, view.strides[loop.dim] * jump))
-            for view, jump in zip(views + targets, jumps, strict=True)
-        ]
-    else:
-        views += targets
-    steps = 1 if loop is None else loop.steps
-    tiling, accesses, integers, blocks = schedule(step.shape, geometry.order, views, steps)
+
+
+def share_out(
+    accesses: Sequence[Access], sources: Sequence[View | Number]
+) -> tuple[tuple[Access | Number, ...], tuple[Access, ...]]:
+    """A kernel's operands and results, from the accesses to the sources' views and then to more."""
     remaining = iter(accesses)
-    inputs = tuple(x if isinstance(x, Number) else next(remaining) for x in sources)
-    kernel = Kernel(program, widened(request.dtype), inputs, tuple(remaining), tiling)
-    name = "pointwise_" + re.sub(r"[^0-9A-Za-z]+", "_", getattr(request.formula, "__name__", ""))
-    launch = Launch(build(kernel, name), device, (blocks,), integers, num_warps=WARPS, **EXACT)
-    by_value = [isinstance(x, Number) for x in sources]
-    return KernelPlan(launch, operands, by_value, allocations, device)
+    operands = tuple(x if isinstance(x, Number) else next(remaining) for x in sources)
+    return operands, tuple(remaining)
+
+
+def _lies_on(operand: Operand, device: torch.device) -> bool:
+    return isinstance(operand, Split | Tensor) and memory(operand).device == device
 
 
 def _floats(number: Operand) -> tuple[float, ...]:
@@ -144,7 +149,7 @@ def _floats(number: Operand) -> tuple[float, ...]:
     return (value.item(),) if isinstance(value, Tensor) else (value.re.item(), value.im.item())
 
 
-def _view(value: Result, shape: Sequence[int]) -> View:
+def view_of(value: Result, shape: Sequence[int]) -> View:
     tensor = memory(value)
     negated, strides = tensor.is_neg(), tensor.stride()
     if isinstance(value, Split):
@@ -153,12 +158,12 @@ def _view(value: Result, shape: Sequence[int]) -> View:
     return View(tensor.dtype, (negated,), 0, tuple(broadcast_strides(tensor.shape, strides, shape)))
 
 
-def _new_results(
-    request: Request, program: Program, geometries: Sequence[Geometry]
-) -> tuple[list[tuple[Any, ...]], list[View]]:
-    allocations: list[tuple[Any, ...]] = []
+def new_results(
+    request: Request, results: Sequence[Sequence[Variable]], geometry: Geometry
+) -> tuple[list[Allocation], list[View]]:
+    allocations: list[Allocation] = []
     views = []
-    for position, (variables, geometry) in enumerate(zip(program.results, geometries, strict=True)):
+    for position, variables in enumerate(results):
         dtype = request.result_dtype(position, variables[0].dtype)
         if len(variables) == 2:
             strides = parts_strides(geometry, request.planar)
@@ -168,9 +173,3 @@ def _new_results(
             allocations.append((geometry.shape, geometry.strides, dtype, None))
             views.append(View(dtype, (False,), 0, geometry.strides))
     return allocations, views
-
-
-def _one_step(geometry: Geometry, loop: Loop) -> Geometry:
-    shape = list(geometry.shape)
-    shape[loop.dim] //= loop.steps
-    return geometry._replace(shape=tuple(shape), strides=dense_strides(shape, geometry.order))
