@@ -15,6 +15,7 @@ from complex_tensor._core.rule_table import rule_table
 from complex_tensor._core.saving import from_saved
 from complex_tensor._core.tensor import ComplexTensor, to_native
 from complex_tensor._recurrence import linear_recurrence
+from complex_tensor._rules.borrowed import set_real_kernels
 from complex_tensor._rules.fallback import FallbackWarning, set_strict
 from complex_tensor._rules.pointwise import register_pointwise
 from complex_tensor._rules.products import register_binary_nonlinear
@@ -38,6 +39,7 @@ __all__ = [
     "register_pointwise",
     "register_simple",
     "rule_table",
+    "set_real_kernels",
     "set_strict",
     "to_native",
 ]
