@@ -76,8 +76,9 @@ def is_write_to_view(node: Any) -> bool:
     return node is not None and node.name().endswith("CopySlices")
 
 
-def differentiating_write_to_view() -> bool:
-    return is_write_to_view(current_node())
+def saved_tensors_are_hooked() -> bool:
+    """Whether a checkpoint or ``saved_tensors_hooks`` decides how autograd saves tensors."""
+    return _autograd._top_saved_tensors_default_hooks(True) is not None
 
 
 def base_of(tensor: Tensor) -> Tensor:

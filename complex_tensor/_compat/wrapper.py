@@ -10,6 +10,7 @@ from torch._C import DispatchKey, DispatchKeySet
 from torch._subclasses.fake_tensor import FakeTensor
 
 from complex_tensor._compat.autocast import NARROW_KEYS
+from complex_tensor._compat.detours import DETOUR_KEYS, takes_detours
 from complex_tensor._compat.dispatch import (
     INTERCEPT_KEYS,
     OpOverload,
@@ -53,6 +54,8 @@ def make_wrapper(
         TENSORS.require()
     is_real = type(parts) is Tensor
     keys = INTERCEPT_KEYS | NARROW_KEYS if parts.itemsize == 2 else INTERCEPT_KEYS
+    if is_real and takes_detours(parts, conj):
+        keys |= DETOUR_KEYS
     wrapper = _make_wrapper_subclass(
         cls,
         parts.shape[1:],

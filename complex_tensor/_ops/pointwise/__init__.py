@@ -1,0 +1,1 @@
+"""Pointwise ops whose gradients are one kernel, with the sums of a broadcast inside."""
