@@ -132,7 +132,7 @@ _SPECIAL_POWERS: dict[complex, Formula] = {
     0.5: on_pairs(power.sqrt),
     -0.5: on_pairs(power.rsqrt),
     -1: on_pairs(division.reciprocal),
-    **{n: on_pairs(power.integer_power, n=n) for n in (2, 3, -2)},
+    **{n: on_pairs(power.integer_power, n=n) for n in range(-100, 101) if abs(n) > 1},
 }
 
 

@@ -151,8 +151,9 @@ def clone(z: Tensor, *, memory_format: Any = None) -> Tensor:
 @rule("like", aten._has_same_storage_numel.default)
 def _can_be_tangent(x: Tensor, other: Tensor) -> bool:
     """Forward mode keeps a tangent only if every view of the primal is also a view of it."""
-    same_kind = is_planar(x) == is_planar(other) and part_dtype_of(x) == part_dtype_of(other)
-    return same_kind and storage_length(x) == storage_length(other)
+    same_kind = x.dtype == other.dtype and part_dtype_of(x) == part_dtype_of(other)
+    same_layout = is_planar(x) == is_planar(other)
+    return same_kind and same_layout and storage_length(x) == storage_length(other)
 
 
 @rule("like", aten._new_zeros_with_same_feature_meta.default)

@@ -115,7 +115,7 @@ for _op in (
     aten.nan_to_num.default,
 ):
     register_stacked(_op)
-register(aten.block_diag.default, "simple", each_part(aten.block_diag.default))
+register(aten.block_diag.default, "simple", each_part(aten.block_diag.default, indexes=False))
 
 
 @composite_rule(aten._chunk_cat.default)

@@ -30,8 +30,11 @@ _VALUE_TENSORS = ("src", "source", "values")
 _VALUE_NUMBERS = ("value", "fill")
 
 
-def each_part(op: OpOverload, dtype_of_first: bool = False) -> Implementation:
-    """The rule that calls ``op`` on the real parts, then on the imaginary ones."""
+def each_part(op: OpOverload, dtype_of_first: bool = False, indexes: bool = True) -> Implementation:
+    """The rule that calls ``op`` on the real parts, then on the imaginary ones.
+
+    If it ``indexes``, its integer and bool tensors are not values, and go to both calls.
+    """
 
     def simple(*args: Any, **kwargs: Any) -> Any:
         tensors = [x for x in tree_leaves((args, kwargs)) if isinstance(x, Tensor)]
@@ -46,9 +49,8 @@ def each_part(op: OpOverload, dtype_of_first: bool = False) -> Implementation:
                 )
                 return op(*args, **kwargs)
             kwargs["dtype"] = requested
-        parts = {
-            id(x): parts_of(x, dtype) for x in tensors if x.is_complex() or x.is_floating_point()
-        }
+        values = (x for x in tensors if x.is_complex() or x.is_floating_point() or not indexes)
+        parts = {id(x): parts_of(x, dtype) for x in values}
 
         def part(value: Any, index: int) -> Any:
             if id(value) in parts:
@@ -145,9 +147,9 @@ def register_stacked(
             raise_native_error(error, lambda: per_part(*args, **kwargs))
 
     def functional(*args: Any, **kwargs: Any) -> Tensor:
-        check_dtypes(args)
         if prepare is not None:
             args, kwargs = prepare(*args, **kwargs)
+        check_dtypes(args)
         z = args[0]
         if not z.is_complex():
             return op(*(x.item() if is_complex(x) else x for x in args), **kwargs)
@@ -161,9 +163,9 @@ def register_stacked(
             return False
         if type(split(target).parts) is not Tensor:  # a traced write has to be one `copy_`
             return False
-        check_dtypes(args)
         if prepare is not None:
             args, kwargs = prepare(*args, **kwargs)
+        check_dtypes(args)
         return attempt(in_place, Stack(target, is_planar(target), True), args, kwargs) is not None
 
     variants = in_place_overloads(op)
