@@ -3,6 +3,8 @@
 import pytest
 import torch
 
+from complex_tensor._compat.detours import DETOURS
+from complex_tensor._compat.dispatch import INTERCEPTORS
 from complex_tensor._core.rule_table import plans
 from tests.helpers import assert_matches, ours, randn
 
@@ -27,3 +29,7 @@ def test_a_conjugate_reaches_the_rule_as_it_is(layout, function, requires_grad, 
 def test_a_number_may_come_first(layout):
     native = randn(3, requires_grad=True)
     assert_matches(torch.div(2, ours(native, layout).conj()), 2 / native.conj())
+
+
+def test_no_interceptor_lies_on_the_way_that_a_detour_skips():
+    assert DETOURS.handlers.keys().isdisjoint(INTERCEPTORS.handlers)

@@ -1,4 +1,4 @@
-"""Formulas that are one real op on each part, run by that op straight into the result."""
+"""Sums and products on the CPU, by real ops on whole parts that write straight into the result."""
 
 import math
 from collections.abc import Sequence
@@ -26,8 +26,19 @@ from complex_tensor._parts.layout import Split
 TINY = 256
 """Elements. Up to here, one op with a slow loop takes less time than two ops."""
 
+
+def _multiply(z: Tensor, w: Tensor, out: Tensor) -> None:
+    """The four products, two at a time. ``addcmul`` might fuse them with the sums."""
+    re, im = torch.mul(z, w[0], out=out).unbind()
+    re_im, im_im = (z * w[1]).unbind()
+    re.sub_(im_im)
+    im.add_(re_im)
+
+
+_PRODUCT = (arithmetic.mul, "zz")
 # By the formula and its operands: "z" is a complex tensor, "x" a real one and "n" a real number.
 _ON_BOTH_PARTS: dict[tuple[Formula, str], Any] = {
+    _PRODUCT: _multiply,
     (arithmetic.neg, "z"): torch.neg,
     (arithmetic.add, "zz"): torch.add,
     (arithmetic.sub, "zz"): torch.sub,
@@ -64,6 +75,8 @@ def plan_partwise(
     at_once = on_both and (
         planar or math.prod(shape) <= TINY or all(_has_adjacent_pairs(x, inner) for x in tensors)
     )
+    if key == _PRODUCT and (out is not None or not (planar or math.prod(shape) <= TINY)):
+        return None
 
     def plan(operands: Sequence[Any], out: Sequence[Any] | None) -> list[Result]:
         note_path("torch")
