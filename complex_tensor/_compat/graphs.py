@@ -50,11 +50,20 @@ def _fake_mode(node: Node) -> Any:
     return detect_fake_mode(value_of([node, *node.all_input_nodes]))
 
 
+def _fake_call(origin: Node, op: Any, args: Any, kwargs: Any) -> Any:
+    with _fake_mode(origin), enable_python_dispatcher(), torch.no_grad():
+        return op(*value_of(args), **value_of(kwargs))
+
+
+def evaluate_again(node: Node) -> None:
+    """Bring the value of ``node`` up to date with the strides of its inputs."""
+    node.meta["val"] = _fake_call(node, node.target, node.args, node.kwargs)
+    node.meta.pop("tensor_meta", None)
+
+
 def emit(origin: Node, op: Callable[..., Any], *args: Any, **kwargs: Any) -> Node:
     """A new call of ``op``, just before ``origin``, whose work it does a part of."""
-    values = value_of((args, kwargs))
-    with _fake_mode(origin), enable_python_dispatcher(), torch.no_grad():
-        value = op(*values[0], **values[1])
+    value = _fake_call(origin, op, args, kwargs)
     with origin.graph.inserting_before(origin):
         node = origin.graph.call_function(op, args, kwargs)
     inherit(node, origin)
@@ -70,10 +79,18 @@ def known_to_be(size: Any, number: Any) -> bool:
     return statically_known_true(size == number)
 
 
+def usual(size: Any) -> float:
+    """A size in the call that is being traced, read without tying the graph to that call."""
+    hint = size if isinstance(size, int) else size.node.hint
+    return float("inf") if hint is None else hint
+
+
 def usual_strides(tensor: Tensor) -> list[float]:
-    """The strides in the call that is being traced, read without tying the graph to that call."""
-    hints = (x if isinstance(x, int) else x.node.hint for x in tensor.stride())
-    return [float("inf") if hint is None else hint for hint in hints]
+    return list(map(usual, tensor.stride()))
+
+
+def usual_size(tensor: Tensor) -> float:
+    return usual(tensor.numel())
 
 
 def emit_traced(
@@ -140,6 +157,15 @@ def constant_pairs(node: Node) -> Tensor | None:
 
 def is_incoming_gradient(node: Node) -> bool:
     return node.op == "placeholder" and "tangents" in str(node.target)
+
+
+def ask_to_store(node: Node) -> None:
+    """Have Inductor write the value of ``node`` to memory."""
+    node.meta["inductor_realize_to_strides"] = True
+
+
+def is_in_backward_pass(node: Node) -> bool:
+    return node.meta.get("partitioner_tag") in ("is_backward", "must_be_in_backward")
 
 
 def cache_key_of(tensor: Tensor) -> object:

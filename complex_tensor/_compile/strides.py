@@ -2,9 +2,12 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor
+from torch.fx import Node
 
-from complex_tensor._compat.graphs import known_to_be, usual_strides
+from complex_tensor._compat.graphs import emit, known_to_be, usual_strides, value_of
+from complex_tensor._compat.ops import is_surely_contiguous
 from complex_tensor._parts.layout import dim_order
 
 
@@ -33,3 +36,19 @@ def in_order(x: Tensor, order: list[int]) -> Tensor:
     """``x``, copied unless it is dense with its dims in that order."""
     dense = x.permute(order)
     return x if dense.is_contiguous() else dense.contiguous().permute(inverse(order))
+
+
+def emit_permuted(origin: Node, x: Node, order: list[int]) -> Node:
+    return x if order == sorted(order) else emit(origin, torch.ops.aten.permute.default, x, order)
+
+
+def emit_contiguous(origin: Node, x: Node) -> Node:
+    if is_surely_contiguous(value_of(x)):
+        return x
+    return emit(origin, torch.ops.aten.clone.default, x, memory_format=torch.contiguous_format)
+
+
+def emit_in_order(origin: Node, x: Node, order: list[int]) -> Node:
+    """``in_order`` for a node."""
+    dense = emit_contiguous(origin, emit_permuted(origin, x, order))
+    return emit_permuted(origin, dense, inverse(order))

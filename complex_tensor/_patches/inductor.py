@@ -36,23 +36,34 @@ def _lower_packs() -> None:
     """The loop that computes both parts should store both. For `torch.stack` Inductor prefers a
     loop over the result, which computes what the parts share twice."""
     from torch._inductor import ir
-    from torch._inductor.lowering import clone, register_lowering
+    from torch._inductor.lowering import register_lowering
     from torch._inductor.virtualized import V
 
     @register_lowering(PACK, type_promotion_kind=None)
     def stack(tensors: list[Any], dim: int) -> Any:
         first = tensors[0]
         device, dtype, shape = first.get_device(), first.get_dtype(), first.get_size()
+        loaders = [tensor.make_loader() for tensor in tensors]
+
+        def entry(index: int) -> Any:
+            # Each loop reads what both need, since the scheduler fuses loops with common reads.
+            return ir.Pointwise.create(
+                device=device,
+                dtype=dtype,
+                inner_fn=lambda at: [load(at) for load in loaders][index],
+                ranges=list(shape),
+            )
+
         stacked_shape = [*shape[:dim], len(tensors), *shape[dim:]]
         strides = list(ir.FlexibleLayout.contiguous_strides(stacked_shape))
         layout = ir.FixedLayout(device, dtype, stacked_shape, list(strides))
         kernel: Any = ir.ConcatKernel(name=None, layout=layout, inputs=[])
         storage = ir.StorageBox(kernel)
         step = strides.pop(dim)
-        for index, tensor in enumerate(tensors):
+        for index in range(len(tensors)):
             place = ir.FixedLayout(device, dtype, list(shape), strides, index * step)
             target = ir.ReinterpretView(data=storage, layout=place)
-            kernel.inputs.append(ir.ConcatKernel.realize_into(clone(tensor), target))
+            kernel.inputs.append(ir.ConcatKernel.realize_into(entry(index), target))
         kernel.name = V.graph.register_buffer(kernel)
         kernel.inputs = ir.ConcatKernel.unwrap_storage(kernel.inputs)
         V.graph.register_operation(kernel)
@@ -69,16 +80,68 @@ def _vectorise_costly_loops() -> None:
     from torch._inductor import config
     from torch._inductor.codegen.cpp import TilingSelect
     from torch._inductor.codegen.cpp_utils import _get_loop_body
-    from torch._inductor.virtualized import V
 
     by_heuristics = TilingSelect.select_tiling
 
     def select_tiling(self: Any, functions: Any, *args: Any, **kwargs: Any) -> Any:
-        graph: Any = V.graph.module.graph
-        insists = graph.find_nodes(op="call_function", target=PACK) and any(
+        insists = _has_packs() and any(
             not _MATH_FUNCTIONS.isdisjoint(body.op_counts) for body in _get_loop_body(functions)
         )
         with config.patch({"cpp.enable_tiling_heuristics": False} if insists else {}):
             return by_heuristics(self, functions, *args, **kwargs)
 
     TilingSelect.select_tiling = select_tiling  # type: ignore[method-assign, assignment]
+
+
+@INDUCTOR.patch(
+    "torch._inductor.scheduler.Scheduler.score_fusion_memory",
+    test=_TESTS + "test_the_triton_scheduler_reads_both_halves_of_a_pair_in_one_loop",
+)
+def _fuse_readers_of_pairs() -> None:
+    """Inductor sees no gain in fusing a loop over real parts with one over imaginary parts, though
+    each of them moves all the memory of both."""
+    from torch._inductor.dependencies import MemoryDep
+    from torch._inductor.scheduler import Scheduler
+
+    by_equal_accesses = Scheduler.score_fusion_memory
+
+    def score(self: Any, first: Any, second: Any, *args: Any, **options: Any) -> Any:
+        result: Any = by_equal_accesses(self, first, second, *args, **options)
+        if args or options.get("count_bytes") is False or not _has_packs():
+            return result
+        shared = sum(
+            self.dep_size_hint(x)
+            for x in first.read_writes.reads
+            for y in second.read_writes.reads
+            if x.name == y.name and type(x) is type(y) is MemoryDep
+            if x.size == y.size and x.index - y.index in (1, -1)
+        )
+        return (result[0] + shared, *result[1:]) if isinstance(result, tuple) else result + shared
+
+    Scheduler.score_fusion_memory = score  # type: ignore[method-assign, assignment]
+
+
+def _has_packs() -> bool:
+    from torch._inductor.virtualized import V
+
+    return bool(V.graph.module.graph.find_nodes(op="call_function", target=PACK))
+
+
+@INDUCTOR.patch(
+    "torch._inductor.tiling_utils.find_coalesced_var",
+    test=_TESTS + "test_the_triton_scheduler_tiles_a_transpose_of_pairs",
+)
+def _tile_loops_over_pairs() -> None:
+    """Inductor tiles a loop whose operands lie in different orders only if their steps are 1. The
+    step between pairs is 2, and without tiles such a loop is ten times slower."""
+    from torch._inductor import tiling_utils
+
+    with_step_one = tiling_utils.find_coalesced_var
+
+    def find(index: Any, ranges: Any) -> Any:
+        found = with_step_one(index, ranges)
+        if found is None and _has_packs():
+            return next((each for each in ranges if index.coeff(each) == 2), None)
+        return found
+
+    tiling_utils.find_coalesced_var = find  # type: ignore[assignment]

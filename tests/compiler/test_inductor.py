@@ -9,7 +9,7 @@ from unittest import mock
 import pytest
 import torch
 from torch._dynamo.utils import counters
-from torch._inductor import config, metrics
+from torch._inductor import config, metrics, tiling_utils
 from torch._inductor.cpu_vec_isa import pick_vec_isa
 from torch._inductor.scheduler import FusedSchedulerNode, SchedulerNode
 
@@ -79,22 +79,8 @@ def test_training_through_a_write_to_an_input(device, way, dynamic):
 
 @pytest.mark.parametrize("way", [Way(way) for way in WAYS], ids=WAYS)
 def test_the_triton_scheduler_makes_one_loop_of_the_chain(way):
-    """The GPU's scheduler, on CPU tensors; compiling stops before any code is generated."""
-    pytest.importorskip("triton")
-    loops = []
-
-    def stop(nodes):
-        loops.extend(x for x in nodes if isinstance(x, FusedSchedulerNode | SchedulerNode))
-        raise RuntimeError("scheduled")
-
     inputs = [way.tensor(randn(1, rows, 3072, dtype=torch.complex64)) for rows in (64, 64, 1, 1)]
-    with (
-        config.patch(cpu_backend="triton", _post_fusion_custom_pass=stop, fx_graph_cache=False),
-        mock.patch("torch._inductor.scheduler.has_triton", lambda: True),
-        pytest.raises(RuntimeError, match="scheduled"),
-    ):
-        way.compile(chain)(*inputs)
-    assert len(loops) == 1
+    assert len(_scheduled(way.compile(chain), *inputs)) == 1
 
 
 @pytest.mark.skipif(not pick_vec_isa(), reason="Inductor knows no vector instructions here")
@@ -186,3 +172,52 @@ print(rules_version())
     before, after = subprocess.check_output([sys.executable, "-c", script], cwd=root).split()
     assert before.decode() == rules_version().split("-")[0]
     assert after != before
+
+
+def _scheduled(compiled, *inputs, inspect=lambda loop: loop):
+    """The loops of the GPU's scheduler, on CPU tensors. No code is generated."""
+    pytest.importorskip("triton")
+    loops = []
+
+    def stop(nodes):
+        loops.extend(inspect(x) for x in nodes if isinstance(x, FusedSchedulerNode | SchedulerNode))
+        raise RuntimeError("scheduled")
+
+    with (
+        config.patch(cpu_backend="triton", _post_fusion_custom_pass=stop, fx_graph_cache=False),
+        mock.patch("torch._inductor.scheduler.has_triton", lambda: True),
+        pytest.raises(RuntimeError, match="scheduled"),
+    ):
+        compiled(*inputs)
+    return loops
+
+
+def test_the_triton_scheduler_reads_both_halves_of_a_pair_in_one_loop():
+    z = randn(4096, 64)
+    assert (
+        len(_scheduled(complex_tensor.compile(lambda z: z.real.sum(1) * 1j + z.imag.sum(1)), z))
+        == 1
+    )
+    assert len(_scheduled(complex_tensor.compile(lambda z: z * 2 + 1), z)) == 1
+
+
+def test_the_triton_scheduler_tiles_a_transpose_of_pairs():
+    def directions(loop):
+        accesses = tiling_utils.extract_normalized_read_writes(loop)
+        return len(
+            {tiling_utils.find_coalesced_var(x, accesses.var_ranges) for x in accesses.reads}
+        )
+
+    compiled = complex_tensor.compile(lambda z, w: z * w.mT)
+    assert _scheduled(compiled, randn(256, 256), randn(256, 256), inspect=directions) == [2]
+
+
+def test_the_triton_scheduler_makes_one_loop_of_each_step_of_a_stencil():
+    def function(z, gate):
+        for _ in range(3):
+            z = torch.cat((z[:1], z[1:-1] + gate * (z[2:] - z[:-2]), z[-1:]))
+        return z
+
+    inputs = randn(64, 64), randn(64)
+    with config.patch(force_pointwise_cat=True):  # as on a GPU
+        assert len(_scheduled(complex_tensor.compile(function), *inputs)) == 3
