@@ -170,21 +170,22 @@ def _shorten_wrappers() -> None:
     _AOT + "graph_compile.compute_inner_mutated_inp_indices_from_subclass_meta",
     test=_INDUCTOR + "test_training_through_a_write_to_an_input",
 )
-def _count_written_inputs() -> None:
-    """The new value of a written input is left out of the count of outputs for a subclass, and
-    each saved tensor then gets the strides of another."""
+def _count_outputs() -> None:
+    """For a subclass, the count of a graph's outputs lacks the new values of written inputs, and
+    has bases of views that are not returned. Saved tensors then get the strides of others."""
     from torch._functorch._aot_autograd import graph_compile
 
     find_written = graph_compile.compute_inner_mutated_inp_indices_from_subclass_meta
 
     def find_and_count(outer: Any, inner: Any) -> list[int]:
         written = find_written(outer, inner)
-        inputs = [getattr(meta, "original_subclass", None) for meta in outer.subclass_inp_meta]
-        if any(isinstance(x, ComplexTensor) for x in inputs):
+        border = (*outer.subclass_inp_meta, *outer.subclass_fw_graph_out_meta)
+        if any(isinstance(getattr(x, "original_subclass", None), ComplexTensor) for x in border):
             missed = len(written) - inner.num_mutated_inp_runtime_indices
             inner.num_mutated_inp_runtime_indices += missed
-            inner.num_forward_returns += missed
-            inner.num_forward += missed
+            inner.num_forward_returns += missed - inner.num_intermediate_bases
+            inner.num_forward += missed - inner.num_intermediate_bases
+            inner.num_intermediate_bases = 0
         return written
 
     graph_compile.compute_inner_mutated_inp_indices_from_subclass_meta = find_and_count  # type: ignore[assignment]

@@ -1,0 +1,108 @@
+"""Writes and shared memory at the borders of compiled code."""
+
+import pytest
+import torch
+from torch._dynamo import graph_break
+
+from complex_tensor import ComplexTensor
+from tests.compiler.graphs import without_code_generation
+from tests.compiler.programs import WAYS, Way, assert_same_step
+from tests.helpers import assert_matches, randn
+
+
+@pytest.fixture(params=WAYS)
+def way(request):
+    return Way(request.param)
+
+
+WRITES = (lambda z: z.mul_(2), lambda z: z.imag.add_(1), lambda z: z[0].zero_())
+
+
+def test_a_write_to_a_saved_input_or_result_is_noticed(way):
+    def assert_raises(result):
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            result.real.sum().backward()
+
+    compiled = way.compile(lambda z, w: torch.linalg.inv(z * z + w))
+    source = way.tensor(randn(2, 2, requires_grad=True))
+    with without_code_generation():
+        for write in WRITES:
+            z, w = source * 1, source * 1
+            result = compiled(z, w)
+            write(w)  # which was not saved
+            torch.autograd.grad(result.real.sum(), source, retain_graph=True)
+            write(z)
+            assert_raises(result)
+        if way.name != "planar":  # whose result is a copy of the saved one
+            assert_raises(compiled(source * 1, source * 1).mul_(2))
+
+
+def test_a_checkpoint_around_compiled_code(way):
+    def outer(function):
+        return lambda z: torch.utils.checkpoint.checkpoint(function, z * 2, use_reentrant=False)
+
+    compiled, z = way.compile(lambda z: z * z, backend="aot_eager"), randn(3, requires_grad=True)
+    for wrap in (lambda function: function, outer):
+        assert_same_step(wrap(compiled), wrap(torch.square), [z], way.tensor)
+
+
+def written_conjugate(z):
+    base = z.clone()
+    view = base.conj()
+    graph_break()
+    view.mul_(2j)
+    return base, view
+
+
+def written_base(z):
+    base = z * 2
+    view = base.mH[1:]
+    graph_break()
+    base.mul_(1j)
+    return base, view * z[0, 0]
+
+
+def written_part(z):
+    base = z * 2
+    view = base.conj().imag
+    graph_break()
+    view.add_(1)
+    return base + 1, view * 2
+
+
+def view_of_written_slice(z):
+    view = (z * 2)[1:, ::2].conj()
+    graph_break()
+    view.mul_(1j)
+    return view[1:], view * 2
+
+
+def several_views(z):
+    base = z * 2
+    views = base.mH, base[1:]
+    graph_break()
+    return views[0] * 2, views[1] * 1j
+
+
+@pytest.mark.parametrize(
+    "function",
+    [written_conjugate, written_base, written_part, view_of_written_slice, several_views],
+)
+@pytest.mark.parametrize("way", [Way(name) for name in WAYS[:2]], ids=WAYS[:2])
+def test_a_view_crosses_a_graph_break(way, function):
+    compiled = way.compile(function, backend="aot_eager", fullgraph=False)
+    z = randn(3, 3, requires_grad=True)
+    assert_same_step(compiled, function, [z], way.tensor)
+    with torch.no_grad():
+        for pair in zip(compiled(way.tensor(z)), function(z), strict=True):
+            assert_matches(*pair)
+
+
+def test_a_native_input_meets_a_tensor_that_is_built_inside():
+    def function(join):
+        return lambda x, z: (join(x, 2 * x) * z).real
+
+    inputs = [randn(3, dtype=torch.float64, requires_grad=True), randn(3, requires_grad=True)]
+    with without_code_generation():
+        compiled = torch.compile(function(ComplexTensor), fullgraph=True)
+        assert_same_step(compiled, function(torch.complex), inputs)
