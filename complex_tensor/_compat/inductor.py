@@ -9,6 +9,8 @@ from torch.fx import Graph, GraphModule
 from complex_tensor._compat.dispatch import OpOverload
 from complex_tensor._compat.graphs import Decompositions
 
+BACKEND_NAME = "complex_tensor"
+
 Lowering = Callable[[Graph, Decompositions], object]
 
 

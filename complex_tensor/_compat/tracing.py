@@ -20,6 +20,13 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 substituted_state = _reparametrize_module
 
 
+def still_exporting() -> Any:
+    """A context in which ``is_exporting()`` holds, for work on a graph that export has made."""
+    from torch._export.utils import _compiling_state_context  # which loads SymPy
+
+    return _compiling_state_context()
+
+
 def prepare_tracing() -> None:
     if TRACING.pending and "torch._dynamo" in sys.modules:
         TRACING.require()

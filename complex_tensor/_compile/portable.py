@@ -42,6 +42,18 @@ def _hypot(x: Tensor, y: Tensor) -> Tensor:
     return torch.where(x.isinf() | y.isinf(), math.inf, scaled)
 
 
+def _overlap_add(frames: Tensor, shape: list[Any], dim: int, size: int, step: int) -> Any:
+    """``unfold_backward``, which ``istft`` calls. Torch's has int32 indices, which ONNX refuses."""
+    if not shape or frames.is_complex():
+        return NotImplemented
+    dim %= len(shape)
+    starts = torch.arange(frames.shape[dim], device=frames.device) * step
+    places = (starts[:, None] + torch.arange(size, device=frames.device)).flatten()
+    values = frames.movedim(dim, -2).flatten(-2)
+    blank = frames.new_zeros((*values.shape[:-1], shape[dim]))
+    return blank.scatter_add(-1, places.expand(values.shape), values).movedim(-1, dim).contiguous()
+
+
 def _for_floats(function: Callable[..., Tensor]) -> Callable[..., Any]:
     """A module's own calls, which may promote their operands, stay as they are."""
 
@@ -59,4 +71,5 @@ PORTABLE: Decompositions = {
     aten.copysign.Tensor: _for_floats(_copysign),
     aten.hypot.default: _for_floats(_hypot),
     aten.log1p.default: _for_floats(_log1p),
+    aten.unfold_backward.default: _overlap_add,
 }

@@ -1,5 +1,6 @@
 """A ComplexTensor that is made inside an exported module."""
 
+import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -11,7 +12,8 @@ from torch._ops import _pop_mode_from_pre_dispatch, _set_mode_pre_dispatch
 
 from complex_tensor._compat.dispatch import OpOverload, tree_leaves
 from complex_tensor._compat.eager import OpInterceptor
-from complex_tensor._compat.patching import TRACING
+from complex_tensor._compat.imports import when_imported
+from complex_tensor._compat.patching import TENSORS, TRACING
 from complex_tensor._compile.portable import PORTABLE
 from complex_tensor._core.rule_table import implementations
 from complex_tensor._core.tensor import ComplexTensor
@@ -71,3 +73,32 @@ def _export_inner_ops() -> None:
         return result
 
     library_utils.handle_dispatch_mode = handle  # type: ignore[assignment]
+
+
+@TENSORS.patch(
+    "torch.fx.experimental.proxy_tensor.wrap_key",
+    test="tests/compiler/test_export.py::test_make_fx_traces_or_raises",
+)
+def _refuse_bare_make_fx() -> None:
+    """`make_fx` would take the parts of a `ComplexTensor` argument or result for constants."""
+
+    def refuse(values: Any) -> Any:
+        if any(isinstance(x, ComplexTensor) for x in tree_leaves(values)):
+            raise NotImplementedError(
+                "make_fx cannot trace a ComplexTensor argument or result; pass and return real "
+                "tensors, or use torch.compile or complex_tensor.compiler.export"
+            )
+        return values
+
+    def patch(module: Any) -> None:
+        plain = module.wrap_key
+
+        def wrap_key(function: Any, tensors: Any, tracer: Any, pre_dispatch: bool) -> Any:
+            if pre_dispatch:  # export, which knows subclasses
+                return plain(function, tensors, tracer, pre_dispatch)
+            checked = functools.wraps(function)(lambda *args: refuse(function(*refuse(args))))
+            return plain(checked, tensors, tracer, pre_dispatch)
+
+        module.wrap_key = wrap_key
+
+    when_imported("torch.fx.experimental.proxy_tensor", patch)

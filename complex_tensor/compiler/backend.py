@@ -9,6 +9,7 @@ from torch.fx import Graph, GraphModule
 
 from complex_tensor._compat.graphs import Decompositions
 from complex_tensor._compat.inductor import (
+    BACKEND_NAME,
     compile_with_backend,
     compile_with_inductor,
     inductor_backend,
@@ -18,8 +19,6 @@ from complex_tensor._compile.aliasing import hide_bases
 from complex_tensor._compile.caching import rules_version
 from complex_tensor._compile.lowering import NativeOp, is_lowered_whole, lower
 from complex_tensor._compile.rewrites import rewrite_graph, substitute_calls
-
-BACKEND_NAME = "complex_tensor"
 
 
 def _lower_for_running(graph: Graph, decompositions: Decompositions) -> list[NativeOp]:

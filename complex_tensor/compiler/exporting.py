@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import inspect
 import warnings
 from itertools import chain
 from typing import Any
@@ -12,9 +13,11 @@ from torch.export import ExportedProgram
 from torch.fx import Graph
 
 from complex_tensor._compat.dispatch import tree_leaves, tree_map
-from complex_tensor._compat.tracing import prepare_tracing, substituted_state
+from complex_tensor._compat.patching import TRACING
+from complex_tensor._compat.tracing import still_exporting, substituted_state
 from complex_tensor._compile.lowering import lower
 from complex_tensor._compile.portable import PORTABLE
+from complex_tensor._compile.rewrites import rewrite_graph
 from complex_tensor._core.operands import is_complex
 from complex_tensor._core.tensor import ComplexTensor, wrap
 from complex_tensor._rules.fallback import FallbackWarning
@@ -32,8 +35,8 @@ def export(
     """``torch.export.export`` with no complex dtype in the graph, for tensors of either kind.
 
     Each complex input, output, parameter and buffer becomes a real tensor with a last dim of two,
-    as from ``torch.view_as_real``. In ``dynamic_shapes``, give the dims of such an input as a dict.
-    Ops that stay complex, such as FFTs, are named in a ``FallbackWarning``.
+    as from ``torch.view_as_real``. Ops that stay complex, such as FFTs, are named in a
+    ``FallbackWarning``.
     """
     if not isinstance(module, nn.Module):
         raise TypeError(f"module must be an nn.Module, not {type(module).__name__}")
@@ -42,19 +45,59 @@ def export(
     inputs = (args, kwargs or {})
     examples = tree_map(lambda x: _example_pairs(x) if is_complex(x) else x, inputs)
     real_module = _on_pairs(module, tree_leaves(inputs))
-    prepare_tracing()
-    traced = torch.export.export(real_module, *examples, dynamic_shapes=dynamic_shapes)
+    by_name = _by_parameter(module, args, kwargs or {}, dynamic_shapes)
+    TRACING.require()
+    traced = torch.export.export(real_module, *examples, dynamic_shapes=by_name)
     functional: Any = traced.run_decompositions(dict(PORTABLE)).module()
-    # Export keeps composite ops, and the first pass turns some of them into native ones.
-    lower(functional.graph, PORTABLE)
-    native = lower(functional.graph, PORTABLE)
+    with still_exporting():
+        # Export keeps composite ops, and the first pass turns some of them into native ones.
+        lower(functional.graph, PORTABLE)
+        rewrite_graph(functional.graph, PORTABLE, exporting=True)
+        native = lower(functional.graph, PORTABLE)
     _negate_eagerly(functional.graph)
     functional.recompile()
     if native:
         listed = "; ".join(f"{op} ({reason})" for op, reason in dict.fromkeys(native))
         warnings.warn(f"these exported ops stay complex: {listed}", FallbackWarning, stacklevel=2)
     _drop_complex_constants(functional)
-    return torch.export.export(functional, *examples, dynamic_shapes=dynamic_shapes)
+    flat = by_name and _by_argument(module, functional, len(args), by_name)
+    return torch.export.export(functional, *examples, dynamic_shapes=flat)
+
+
+def _by_parameter(module: nn.Module, args: Any, kwargs: Any, shapes: Any) -> Any:
+    """Any form of ``dynamic_shapes`` as a dict for the pairs, by the parameters of ``forward``."""
+    if hasattr(shapes, "dynamic_shapes"):  # a ShapesCollection or AdditionalInputs
+        shapes = shapes.dynamic_shapes(module, args, kwargs)
+    bound = inspect.signature(module.forward).bind(*args, **kwargs).arguments
+    if isinstance(shapes, list | tuple) and len(shapes) == len(bound):
+        shapes = dict(zip(bound, shapes, strict=True))
+    return _with_pair_dims(dict(bound), shapes)
+
+
+def _with_pair_dims(value: Any, shapes: Any) -> Any:
+    """``shapes`` with a fixed last dim for each complex tensor. Torch reports any mismatch."""
+    if isinstance(value, dict) and isinstance(shapes, dict):
+        return {key: _with_pair_dims(value.get(key), each) for key, each in shapes.items()}
+    if type(shapes) not in (list, tuple):
+        return shapes
+    if is_complex(value) and len(shapes) == value.dim():
+        return [*shapes, None]
+    if isinstance(value, list | tuple) and len(value) == len(shapes):
+        return type(shapes)(map(_with_pair_dims, value, shapes))
+    return shapes
+
+
+def _by_argument(module: nn.Module, graph: nn.Module, count: int, shapes: Any) -> dict[str, Any]:
+    """The same for an exported ``graph``, which has a parameter for each argument of the call."""
+    spread: list[tuple[str, Any]] = []
+    for name, parameter in inspect.signature(module.forward).parameters.items():
+        if name in shapes and parameter.kind is parameter.VAR_POSITIONAL:
+            spread += [(name, each) for each in shapes[name]]
+        elif name in shapes:
+            is_named = parameter.kind is parameter.VAR_KEYWORD
+            spread += shapes[name].items() if is_named else [(name, shapes[name])]
+    positional = list(inspect.signature(graph.forward).parameters)[:count]
+    return dict(zip(positional, (each for _, each in spread), strict=False)) | dict(spread[count:])
 
 
 def _pairs(z: Any) -> Any:

@@ -1,6 +1,11 @@
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 import torch
 from torch import nn
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import complex_tensor
 from complex_tensor import ComplexTensor, FallbackWarning
@@ -135,3 +140,69 @@ def test_bad_arguments_are_named():
         export(torch.sin, (torch.ones(1),))
     with pytest.raises(TypeError, match="args must be"):
         export(Filters(), torch.ones(1))
+
+
+def test_export_as_the_first_use_in_a_process():
+    script = """
+import torch, complex_tensor
+layer = complex_tensor.nn.Linear(8, 8, dtype=torch.bfloat16)
+z = complex_tensor.ComplexTensor(*torch.randn(2, 3, 8, dtype=torch.bfloat16))
+pairs = complex_tensor.compiler.export(layer, (z,)).module()(torch.view_as_real(z).contiguous())
+torch.testing.assert_close(pairs, torch.view_as_real(layer(z)), rtol=2**-6, atol=2**-6)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, cwd=Path(__file__).parents[2])
+
+
+class Variadic(nn.Module):
+    def forward(self, first, *others, scale=None, last=None):
+        return first * others[0] * others[1][0] * scale * last
+
+
+@pytest.mark.parametrize("form", ["dict", "tuple", "collection"])
+def test_dynamic_shapes_for_any_signature(form):
+    def arguments(z):
+        return (z, z * 2, [z + 1]), {"last": z * 3, "scale": z.real[..., :1].clone()}
+
+    args, kwargs = arguments(randn(3, 4, dtype=torch.complex64))
+    dims = {0: BATCH}
+    shapes = {"first": (BATCH, None), "others": (dims, [dims]), "scale": dims}
+    shapes["last"] = dims
+    if form == "collection":
+        shapes = torch.export.ShapesCollection()
+        for x in torch.utils._pytree.tree_leaves((args, kwargs)):
+            shapes[x] = dims
+    shapes = tuple(shapes.values()) if form == "tuple" else shapes
+    program = export(Variadic(), args, kwargs, dynamic_shapes=shapes)
+    args, kwargs = arguments(randn(5, 4, dtype=torch.complex64))
+    expected = torch.view_as_real(Variadic()(*args, **kwargs))
+    args, kwargs = torch.utils._pytree.tree_map(
+        lambda x: torch.view_as_real(x) if x.is_complex() else x, (args, kwargs)
+    )
+    torch.testing.assert_close(program.module()(*args, **kwargs), expected)
+
+
+class Filter(nn.Module):
+    def forward(self, wave, window):
+        spectrum = torch.stft(wave, 16, 3, window=window, return_complex=True)
+        return torch.istft(spectrum * (0.5 + 1j), 16, 3, window=window)
+
+
+def test_an_inverse_stft_in_onnxruntime():
+    inputs = torch.randn(2, 48), torch.hann_window(16)
+    with pytest.warns(FallbackWarning, match="_fft_c2r"):
+        program = export(Filter(), inputs)
+    torch.testing.assert_close(run_in_onnxruntime(program, *inputs), [Filter()(*inputs)])
+
+
+def test_make_fx_traces_or_raises():
+    def built_inside(x):
+        return (ComplexTensor(x, 2 * x) * 1j).exp().abs()
+
+    x = torch.randn(3)
+    torch.testing.assert_close(make_fx(built_inside)(x)(x * 3), (x * -6).exp())
+    for function, argument in (
+        (torch.abs, ComplexTensor(x, x)),
+        (lambda x: ComplexTensor(x, x), x),
+    ):
+        with pytest.raises(NotImplementedError, match="make_fx cannot trace"):
+            make_fx(function)(argument)

@@ -3,7 +3,8 @@
 Every module here whose name has no leading underscore is one, and defines either or both of:
 
 - ``rewrite(graph)``, which edits the functional aten graph of both passes, mostly by
-  ``editing.replace``. Modules run by rising ``ORDER``, which is 50 unless they set it.
+  ``editing.replace``. Modules run by rising ``ORDER``, which is 50 unless they set it. Export
+  runs those that set ``IN_EXPORT = True``.
 - ``CALLS``, a dict from torch functions or method names to stand-ins, for ops such as ``einsum``
   that torch takes apart above autograd. A stand-in gets each call that takes or gives a complex
   tensor. It is differentiable, and returns ``NotImplemented`` to decline.
@@ -33,10 +34,10 @@ def _modules() -> list[ModuleType]:
     return sorted(modules, key=lambda module: getattr(module, "ORDER", 50))
 
 
-def rewrite_graph(graph: Graph, decompositions: Decompositions) -> None:
+def rewrite_graph(graph: Graph, decompositions: Decompositions, exporting: bool = False) -> None:
     with tracing_with(decompositions):
         for module in _modules():
-            if hasattr(module, "rewrite"):
+            if hasattr(module, "rewrite") and getattr(module, "IN_EXPORT", not exporting):
                 module.rewrite(graph)
                 graph.eliminate_dead_code()
 
