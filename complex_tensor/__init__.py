@@ -10,7 +10,6 @@ from complex_tensor import (
 )
 from complex_tensor._adoption.convert import convert
 from complex_tensor._adoption.mode import ComplexTensorMode
-from complex_tensor._compile.caching import note_built_in_rules as _note_built_in_rules
 from complex_tensor._core.rule_table import rule_table
 from complex_tensor._core.saving import from_saved
 from complex_tensor._core.tensor import ComplexTensor, to_native
@@ -43,5 +42,3 @@ __all__ = [
     "set_strict",
     "to_native",
 ]
-
-_note_built_in_rules()

@@ -21,4 +21,4 @@ _MOVED = {
 for _old, _new in _MOVED.items():
     _parent, _, _name = (_path := f"complex_tensor.{_old}").rpartition(".")
     sys.modules[_path] = import_module(f"complex_tensor.{_new}")
-    setattr(sys.modules[_parent], _name, sys.modules[_path])
+    setattr(import_module(_parent), _name, sys.modules[_path])

@@ -7,22 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from complex_tensor._compat.graphs import cache_key_of
-from complex_tensor._core.rule_table import rule_table
 from complex_tensor._core.tensor import ComplexTensor
+from complex_tensor._rules.register import USERS_OPS
 
 _THIS_PROCESS = uuid.uuid4().hex
-_built_in_rules = 0
-
-
-def note_built_in_rules() -> None:
-    """Take the rules registered so far for this package's own."""
-    global _built_in_rules
-    _built_in_rules = _rule_count()
-
-
-def _rule_count() -> int:
-    """Collectives are left out, since some of ours are registered only when torch imports them."""
-    return sum(rule.family != "collective" for rule in rule_table().values())
 
 
 @cache
@@ -35,7 +23,7 @@ def _source_digest() -> str:
 
 def rules_version() -> str:
     """Equal for equal rules. A user's rule may read anything, so it matches no other process."""
-    added = _rule_count() - _built_in_rules
+    added = len(USERS_OPS)
     return f"{_source_digest()}-{_THIS_PROCESS}-{added}" if added else _source_digest()
 
 

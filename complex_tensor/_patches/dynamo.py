@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 
+from complex_tensor._compat.inductor import BACKEND_NAME
 from complex_tensor._compat.patching import TRACING
 from complex_tensor._core.tensor import ComplexTensor
-from complex_tensor.compiler.backend import BACKEND_NAME
 
 _PARTS = {"real": torch.real, "imag": torch.imag, "re": torch.real, "im": torch.imag}
 _TESTS = "tests/compiler/test_subclass.py::"
