@@ -29,6 +29,14 @@ if INTERPRETED:
         record_property("launches", launches.total() - before)
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--cpu-fast-path",
+        action="store_true",
+        help="let eager ops on the CPU use torch's complex kernels, as they do outside the tests",
+    )
+
+
 def pytest_report_header():
     return f"torch {torch.__version__}, OPDB_TURN={rotation.TURN}"
 
@@ -95,6 +103,7 @@ def layout(request):
 
 
 @pytest.fixture(autouse=True)
-def _strict():
-    with complex_tensor.set_strict():
+def _strict(pytestconfig):
+    real_kernels = not pytestconfig.getoption("cpu_fast_path")
+    with complex_tensor.set_strict(), complex_tensor.set_real_kernels(real_kernels):
         yield

@@ -12,6 +12,7 @@ from torch import Tensor
 from complex_tensor._core.tensor import ComplexTensor, part_dtype_of
 from complex_tensor._kernels.paths import record_paths
 from complex_tensor._kernels.runtime import runs_triton
+from complex_tensor._rules.borrowed import set_real_kernels
 from complex_tensor.testing import differences
 from complex_tensor.testing.values import (
     LAYOUTS,
@@ -260,10 +261,11 @@ def _differentiate(
 
 @contextmanager
 def _reproducible() -> Iterator[None]:
-    """Autograd on, and true float32 convolutions: cuDNN's default is TF32."""
+    """Autograd on, real kernels on the CPU too, and no TF32, which is cuDNN's default."""
     cudnn = torch.backends.cudnn
     with (
         torch.enable_grad(),
+        set_real_kernels(),
         cudnn.flags(enabled=cudnn.enabled, deterministic=True, allow_tf32=False),
     ):
         yield

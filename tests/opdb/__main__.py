@@ -11,7 +11,7 @@ from functools import partial
 
 import torch
 
-from complex_tensor import rule_table
+from complex_tensor import rule_table, set_real_kernels
 from tests.opdb.entries import ALL_COLUMNS, NAMES
 from tests.opdb.particulars import COMPARED_ELSEWHERE, expected_failures
 from tests.opdb.sweep import surprises, sweep
@@ -27,11 +27,19 @@ def _arguments():
     parser.add_argument("--variations", type=int, default=3, help="samples in each other form")
     parser.add_argument("--seed", type=int, default=0, help="chooses those samples")
     parser.add_argument("--show", type=int, default=1, help="failures to print for each column")
+    parser.add_argument(
+        "--cpu-fast-path", action="store_true", help="allow torch's own complex kernels on the CPU"
+    )
     options = parser.parse_args()
     for pattern in options.entries:
         if not any(fnmatchcase(name, pattern) for name in NAMES):
             parser.error(f"no entry matches {pattern}")
     return options
+
+
+def _sweep(name, real_kernels, **options):
+    with set_real_kernels(real_kernels):
+        return sweep(name, **options)
 
 
 def _outcomes(run, names, jobs):
@@ -79,7 +87,8 @@ def main():
     patterns = options.entries or ["*"]
     names = [name for name in NAMES if any(fnmatchcase(name, each) for each in patterns)]
     choice = {key: getattr(options, key) for key in ("samples", "variations", "seed")}
-    run = partial(sweep, device=options.device, columns=options.columns, **choice)
+    choice["real_kernels"] = not options.cpu_fast_path
+    run = partial(_sweep, device=options.device, columns=options.columns, **choice)
     outcomes, failed = [], False
     for outcome in _outcomes(run, names, options.jobs):
         outcomes.append(outcome)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import torch
 
 from complex_tensor import rule_table, set_strict
-from complex_tensor._core.rule_table import implementations
+from complex_tensor._core.rule_table import forget_plans, implementations
 from tests.opdb.checks import NativeRefuses, NotApplicable, Setting
 from tests.opdb.compare import Disagreement
 from tests.opdb.entries import checks_of
@@ -50,10 +50,12 @@ def _noting_rules(exercised):
 
     originals = {op: implementations[op] for op in rule_table()}
     implementations.update({op: noting(op, each) for op, each in originals.items()})
+    forget_plans()
     try:
         yield
     finally:
         implementations.update(originals)
+        forget_plans()
 
 
 def _label(call, check):

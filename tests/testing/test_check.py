@@ -5,7 +5,7 @@ import re
 import pytest
 import torch
 
-from complex_tensor import ComplexTensor
+from complex_tensor import ComplexTensor, set_real_kernels
 from complex_tensor.testing import CheckError, check
 from complex_tensor.testing.jacobians import jacobians
 from complex_tensor.testing.values import Call, in_form
@@ -118,6 +118,12 @@ def test_a_fault_in_one_layout_is_found():
 
 def test_an_exception_is_reported_with_its_stage():
     assert "float64]: raised IndexError" in failures_of(lambda z: z[7], randn(3))
+
+
+def test_a_check_keeps_the_cpu_to_real_kernels():
+    with set_real_kernels(False):
+        reports = check(torch.mul, randn(3), randn(3), forward_only=True)
+    assert [report.paths for report in reports] == [{"float64": ["torch"]}] * 2
 
 
 def test_bad_arguments():
