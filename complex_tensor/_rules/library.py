@@ -1,35 +1,20 @@
-"""The library family: FFT and LAPACK, which run torch's own kernels on interleaved memory."""
+"""The library family: LAPACK calls, which run torch's own kernels on interleaved memory."""
 
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from complex_tensor._compat.dispatch import OpOverload
 from complex_tensor._compat.ops import if_present
 from complex_tensor._core.operands import parts_of, with_parts
 from complex_tensor._core.tensor import is_planar, join_values, part_dtype_of
-from complex_tensor._kernels.paths import note_path
 from complex_tensor._parts.dtypes import widened
-from complex_tensor._rules.fallback import call_native, from_native, native_values
+from complex_tensor._rules.fallback import call_native
 from complex_tensor._rules.register import composite_rule, register, rule
 from complex_tensor._rules.variants import check_cast, resize_out
 from complex_tensor._rules.writes import write
 
 aten = torch.ops.aten
-
-
-def _transform(op: OpOverload, x: Tensor, *args: Any) -> Tensor:
-    """``call_native`` for one operand and one result, at less cost a call."""
-    note_path("native")
-    dtype = part_dtype_of(x)
-    native = native_values(x, resolve_conj=True) if x.is_complex() else x.to(widened(dtype))
-    return from_native(op(native, *args), is_planar(x), dtype)
-
-
-for _op in (aten._fft_c2c.default, aten._fft_c2r.default, aten._fft_r2c.default):
-    register(_op, "library", partial(_transform, _op))
 
 for _op in (
     aten._linalg_eigh.default,

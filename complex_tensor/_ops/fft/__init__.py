@@ -1,0 +1,1 @@
+"""Fourier transforms that take in the work around them."""

@@ -1,0 +1,69 @@
+"""FFTs: our kernels where they save a pass over memory, and otherwise torch's own."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from complex_tensor._compat.dispatch import OpOverload
+from complex_tensor._compat.eager import holds
+from complex_tensor._compat.graphs import usual_strides
+from complex_tensor._core.operands import lifted
+from complex_tensor._core.tensor import is_planar, part_dtype_of
+from complex_tensor._kernels.nvrtc import runs_cuda_c
+from complex_tensor._kernels.paths import note_path
+from complex_tensor._ops.fft.op import FourierChain
+from complex_tensor._ops.fft.steps import real_signal_by_library, steps_of_aten_transform
+from complex_tensor._parts.dtypes import widened
+from complex_tensor._parts.layout import dim_order
+from complex_tensor._rules.fallback import from_native, native_values
+from complex_tensor._rules.register import register
+
+aten = torch.ops.aten
+_C2C, _C2R, _R2C = aten._fft_c2c.default, aten._fft_c2r.default, aten._fft_r2c.default
+
+_FEWEST_ELEMENTS = 2**14
+"""Below this, a kernel would not repay the second that it takes to build."""
+
+
+def _order_of_cufft(op: OpOverload, z: Tensor, dims: Sequence[int]) -> tuple[int, ...]:
+    """A native result has the transformed dims innermost."""
+    order = dim_order(usual_strides(z)) if op is _C2C else list(range(z.dim()))
+    inner = [dim for dim in order if dim in dims] if op is _C2C else dims
+    return (*(dim for dim in order if dim not in dims), *inner)
+
+
+def _as_chain(
+    op: OpOverload, z: Tensor, dims: Sequence[int], *settings: Any
+) -> FourierChain | None:
+    if not (z.is_complex() and holds(z.numel() >= _FEWEST_ELEMENTS) and runs_cuda_c(z.device)):
+        return None
+    is_valid = 0 < len(dims) == len(set(dims) & set(range(z.dim()))) <= 3 and settings[0] in range(
+        3
+    )
+    if op is _R2C or not is_valid:
+        return None
+    if not all(isinstance(n, int) for n in (settings[1], *(z.shape[dim] for dim in dims))):
+        return None
+    is_native = not (is_planar(z) or z.is_conj()) and part_dtype_of(z) == torch.float32
+    if op is _C2C and is_native and not settings[0]:
+        return None
+    steps, scale = steps_of_aten_transform(op, z.shape, dims, *settings)
+    return FourierChain(tuple(steps), scale, _order_of_cufft(op, z, dims))
+
+
+def _transform(op: OpOverload, x: Tensor, *args: Any) -> Tensor:
+    chain = _as_chain(op, x, *args)
+    if chain is not None and chain.takes(z := lifted(x)):
+        return chain.below_autograd(z)
+    note_path("native")
+    dtype = part_dtype_of(x)
+    native = native_values(x, resolve_conj=True) if x.is_complex() else x.to(widened(dtype))
+    library = real_signal_by_library if op is _C2R and x.is_cuda else op
+    return from_native(library(native, *args), is_planar(x), dtype)
+
+
+for _op in (_C2C, _C2R, _R2C):
+    register(_op, "library", partial(_transform, _op))

@@ -1,0 +1,139 @@
+"""The generated kernels against NumPy in double precision."""
+
+import random
+
+import numpy as np
+import pytest
+import torch
+
+from complex_tensor import ComplexTensor
+from complex_tensor._kernels.paths import record_paths
+from complex_tensor._ops.fft import steps as s
+from complex_tensor._ops.fft.op import FourierChain
+from complex_tensor._ops.fft.tiling import is_smooth
+from tests.helpers import ours
+from tests.ops.fft.chains import RandomChain, as_array, by_numpy, error_of
+
+EVERY_LENGTH = [n for n in range(2, 16385) if is_smooth(n)]
+
+
+def assert_agrees(op, *tensors, tolerance=4e-7):
+    assert op.takes(*tensors)
+    result = op(*tensors)
+    assert error_of(result, by_numpy(op, *tensors)) < tolerance
+    return result
+
+
+def complex_noise(*shape, device):
+    return torch.randn(shape, dtype=torch.complex64, device=device)
+
+
+def assert_filters(length, device):
+    steps = (s.Transform(-1, length, True), s.Multiply(0), s.Transform(-1, length, False))
+    x, response = complex_noise(3, length, device=device), complex_noise(length, device=device)
+    assert_agrees(FourierChain(steps), x, response)
+
+
+def assert_filters_real(length, device):
+    steps = (s.FromReal(-1, length), s.Multiply(0), s.to_real(-1, length))
+    x = torch.randn(3, length, device=device)
+    assert_agrees(FourierChain(steps), x, complex_noise(length // 2 + 1, device=device))
+
+
+@pytest.mark.parametrize("length", [7, 320, 640, 2401, 16384])
+def test_a_filter(device, length):
+    assert_filters(length, device)
+
+
+@pytest.mark.parametrize("length", [2, 45, 400, 8192])
+def test_a_real_filter(device, length):
+    assert_filters_real(length, device)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("length", [*EVERY_LENGTH[::16], 14406, 15625])
+def test_lengths_of_every_kind(length):
+    assert_filters(length, "cuda")
+    assert_filters_real(length, "cuda")
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("length", [48, 320, 512, 1024, 2048])
+def test_many_blocks_at_once(length):
+    """A missing barrier shows only when warps drift apart."""
+    x, response = (
+        complex_noise(2**22 // length, length, device="cuda"),
+        complex_noise(length, device="cuda"),
+    )
+    steps = (s.Transform(-1, length, True), s.Multiply(0), s.Transform(-1, length, False))
+    assert_agrees(FourierChain(steps), x, response)
+    assert_agrees(FourierChain((s.FromReal(-1, length), s.to_real(-1, length))), x.real)
+
+
+@pytest.mark.parametrize("seed", range(9, 19))
+def test_a_random_chain(device, seed):
+    chain = RandomChain(random.Random(seed), device)
+    assert_agrees(
+        FourierChain(tuple(chain.steps), 0.5), chain.source, *chain.factors, tolerance=1e-6
+    )
+
+
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
+def test_a_long_strided_line_in_either_order(device, order):
+    op = FourierChain((s.Transform(-2, 1000, True),), order=order)
+    assert assert_agrees(op, complex_noise(1000, 11, device=device)).permute(order).is_contiguous()
+
+
+@pytest.mark.parametrize(("hop", "offset"), [(4, 0), (3, 0), (4, 1)])
+def test_frames_at_odd_addresses(device, hop, offset):
+    op = FourierChain((s.Frames(16, hop), s.Multiply(0), s.FromReal(-1, 16), s.Modulus()), -2.0)
+    wave = torch.randn(2, 62, device=device)[:, offset:]
+    assert_agrees(op, wave, torch.hann_window(16, device=device))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_16_bit_parts_are_rounded_once(device, layout, dtype):
+    z = ours(complex_noise(6, 20, device=device), layout).cast_parts(dtype)
+    op = FourierChain((s.Transform(-1, 20, True), s.Transform(-2, 6, True)))
+    exact, result = by_numpy(op, z), op(z)
+    assert (result.part_dtype, result.is_planar) == (dtype, z.is_planar)
+    for got, wanted in ((as_array(result).real, exact.real), (as_array(result).imag, exact.imag)):
+        np.testing.assert_allclose(got, wanted, rtol=torch.finfo(dtype).eps / 2, atol=1e-5)
+
+
+@pytest.mark.parametrize("samples", [8, 9])
+def test_an_inverse_real_transform_never_reads_the_parts_that_must_be_zero(device, samples):
+    spectrum = complex_noise(3, 5, device=device)
+    op = FourierChain((s.to_real(-1, samples),))
+    expected = by_numpy(op, spectrum)
+    spectrum.imag[:, [0, 4] if samples == 8 else [0]] = torch.nan
+    assert error_of(op(spectrum), expected) < 4e-7
+
+
+def test_a_line_that_is_not_finite_spoils_no_other(device):
+    x = torch.randn(4, 12, device=device)
+    x[1, 3] = torch.inf
+    finite = FourierChain((s.FromReal(-1, 12),))(x).isfinite().all(1)
+    assert finite.tolist() == [True, False, True, True]
+
+
+EAGER = {
+    "fft": lambda z: torch.fft.fft(z.conj()),
+    "ifft along a strided dim": lambda z: torch.fft.ifft(z, dim=1),
+    "fft2": lambda z: torch.fft.fft2(z.mT, norm="ortho"),
+    "irfft2": lambda z: torch.fft.irfft2(z),
+    "hfft": lambda z: torch.fft.hfft(z, 35, norm="forward"),
+}
+
+
+@pytest.mark.parametrize("function", EAGER.values(), ids=EAGER)
+def test_eager_transforms_of_planar_parts_run_the_kernel(device, function):
+    native = complex_noise(56, 12, 25, device=device).repeat(2, 1, 1)
+    z = ComplexTensor(native.real, native.imag)
+    with record_paths() as paths:
+        results = [function(z) for _ in range(3)]
+    assert "native" not in paths
+    for result in results:
+        assert error_of(result, as_array(function(native.cpu().cdouble()))) < 4e-7
+    if device == "cuda":
+        assert result.stride() == function(native).stride()
