@@ -1,0 +1,189 @@
+"""What ``complex_tensor.compile`` makes of transforms and the work around them."""
+
+import json
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import fft
+
+import complex_tensor
+from tests.compiler.graphs import without_code_generation
+
+aten = torch.ops.aten
+CHAIN = torch.ops.complex_tensor.fourier_chain.default
+NATIVE = (aten._fft_c2c.default, aten._fft_r2c.default, aten._fft_c2r.default)
+REAL, COMPLEX = torch.float32, torch.complex64
+
+
+def step(function, inputs):
+    result = function(*inputs)
+    varied = [x for x in inputs if x.requires_grad]
+    seed = torch.linspace(-1, 2, result.numel(), device=result.device).view(result.shape)
+    seed = (seed * (1 - 2j * seed) if result.is_complex() else seed).to(result.dtype)
+    return [result, *(torch.autograd.grad(result, varied, seed) if varied else ())]
+
+
+def compiled_graphs(function, inputs, **settings):
+    """Check the result and gradients against the CPU's in double precision."""
+    with without_code_generation() as graphs:
+        results = step(complex_tensor.compile(function, fullgraph=True, **settings), inputs)
+    wide = [
+        x.detach()
+        .cpu()
+        .to(torch.promote_types(x.dtype, torch.float64))
+        .requires_grad_(x.requires_grad)
+        for x in inputs
+    ]
+    for result, expected in zip(results, step(function, wide), strict=True):
+        assert (result.shape, result.is_complex()) == (expected.shape, expected.is_complex())
+        assert (result.cpu() - expected).norm() < 2e-6 * expected.norm()
+    return graphs
+
+
+def chains_of(graph):
+    """Each fused op, as the initials of its steps' names."""
+    assert not any(node.target in NATIVE for node in graph.nodes)
+    calls = (json.loads(node.args[2]) for node in graph.nodes if node.target is CHAIN)
+    return [" ".join(step[0].partition(":")[2] for step in call[2][1][1:]) for call in calls]
+
+
+def make(device, *descriptions):
+    return [
+        torch.randn(shape, dtype=dtype, device=device, requires_grad=varies)
+        for shape, dtype, varies in descriptions
+    ]
+
+
+def _into_zeros(x):
+    padded = x.new_zeros(3, 12)
+    padded[:, :7] = x
+    return padded
+
+
+PADS = {
+    "n": (lambda x: x, lambda y: y[:, :7]),
+    "F.pad": (lambda x: F.pad(x, (0, 5)), lambda y: y.narrow(1, 0, 7)),
+    "cat": (lambda x: torch.cat((x, x.new_zeros(3, 5)), 1), lambda y: y.split(7, 1)[0]),
+    "assignment": (_into_zeros, lambda y: F.pad(y, (0, -5))),
+}
+
+
+@pytest.mark.parametrize(("pad", "crop"), PADS.values(), ids=PADS)
+def test_a_padded_filter_is_one_op_however_it_is_spelt(device, pad, crop):
+    def function(x, h):
+        return crop(fft.ifft(h * fft.fft(pad(x), 12))) / 2
+
+    (graph,) = compiled_graphs(
+        function, make(device, ((3, 7), COMPLEX, False), (12, COMPLEX, False))
+    )
+    assert chains_of(graph) == ["Resize Transform Multiply Transform Resize"]
+
+
+def test_a_real_convolution_keeps_no_spectrum_of_its_input(device):
+    def function(u, taps):
+        return fft.irfft(fft.rfft(u, 12) * fft.rfft(taps, 12), 12)[..., :6]
+
+    inputs = make(device, ((2, 3, 6), REAL, True), ((3, 6), REAL, True))
+    forward, backward = compiled_graphs(function, inputs)
+    assert chains_of(forward) == ["Resize FromReal", "Resize FromReal Multiply ToReal Resize"]
+    assert sum("ToReal" in chain for chain in chains_of(backward)) == 2
+
+
+def _swap_halves(x, shift):
+    return torch.cat((x[..., -shift:], x[..., :-shift]), -1)
+
+
+SHIFTS = {
+    "fftshift": (lambda x: fft.ifftshift(x, -1), lambda x: fft.fftshift(x, -1)),
+    "cat": (lambda x: _swap_halves(x, 4), lambda x: _swap_halves(x, 3)),
+}
+
+
+@pytest.mark.parametrize(("before", "after"), SHIFTS.values(), ids=SHIFTS)
+def test_a_centred_transform_is_one_op_in_both_passes(device, before, after):
+    graphs = compiled_graphs(
+        lambda x: after(fft.fft(before(x))), make(device, ((3, 7), COMPLEX, True))
+    )
+    assert list(map(chains_of, graphs)) == [["Roll Transform Roll"]] * 2
+
+
+def test_coils_and_a_boolean_mask_join_a_transform_and_its_inverse(device):
+    def function(image, coils, mask):
+        kspace = fft.fftshift(fft.fft2(coils * image, norm="ortho"), (-2, -1)) * (mask > 0)
+        return (coils.conj() * fft.ifft2(fft.ifftshift(kspace, (-2, -1)), norm="ortho")).sum(0)
+
+    inputs = make(device, ((6, 7), COMPLEX, True), ((2, 6, 7), COMPLEX, False), (7, REAL, False))
+    for graph in compiled_graphs(function, inputs):
+        (chain,) = chains_of(graph)
+        assert chain.count("Multiply") == 3
+
+
+def test_rearranged_dims_do_not_end_a_chain(device):
+    def function(u, k):
+        spectra = torch.einsum("blh,chl->bchl", fft.rfft(u, dim=1), k)
+        return fft.irfft(spectra).transpose(1, 3)
+
+    inputs = make(device, ((2, 8, 3), REAL, False), ((4, 3, 5), COMPLEX, False))
+    assert chains_of(*compiled_graphs(function, inputs)) == ["FromReal Multiply ToReal"]
+
+
+def test_a_spectrogram_is_one_op(device):
+    def function(wave, window):
+        return torch.stft(wave, 12, 5, window=window, return_complex=True).abs()
+
+    inputs = make(device, ((2, 50), REAL, False), (12, REAL, False))
+    assert chains_of(*compiled_graphs(function, inputs)) == ["Frames Multiply FromReal Modulus"]
+
+
+def test_stft_and_istft_train_with_no_native_transform(device):
+    def function(wave, gain):
+        window = torch.hann_window(8, dtype=wave.dtype, device=wave.device)
+        spectrum = torch.stft(wave, 8, 3, window=window, return_complex=True)
+        return torch.istft(spectrum.sin() * gain, 8, 3, window=window)
+
+    inputs = make(device, ((2, 30), REAL, True), ((5, 1), COMPLEX, True))
+    inputs[0] = (inputs[0] / 4).detach().requires_grad_()
+    assert [len(chains_of(graph)) for graph in compiled_graphs(function, inputs)] == [2, 2]
+
+
+def test_the_gradient_of_a_real_transform_in_two_dims_is_a_real_transform(device):
+    _, backward = compiled_graphs(lambda x: fft.rfft2(x), make(device, ((2, 4, 9), REAL, True)))
+    assert chains_of(backward) == ["Weigh Transform ToReal"]
+
+
+UNPROVEN = {
+    "a fill that is not zero": lambda x: fft.fft(F.pad(x, (0, 2), value=1.0)),
+    "a strided slice": lambda x: fft.fft(x)[:, ::2],
+    "pieces that are no roll": lambda x: fft.fft(torch.cat((x[:, 2:], x[:, 1:3]), 1)),
+    "an imaginary part": lambda x: fft.fft(x).imag,
+    "padding after the last transform": lambda x: F.pad(fft.fft(x), (1, 1)),
+    "a value that is read twice": lambda x: fft.ifft((y := fft.fft(x)) * y) + y,
+    "a product with a complex number": lambda x: fft.ifft(fft.fft(x) * 2j),
+    "a complex product of samples": lambda x: fft.irfft(x, 6) * x,
+    "a crop that is broadcast": lambda x: fft.ifft(fft.fft(x)[:1] * x),
+    "a conjugate between": lambda x: fft.ifft(fft.fft(x.conj()).conj()),
+}
+
+
+@pytest.mark.parametrize("function", UNPROVEN.values(), ids=UNPROVEN)
+def test_what_is_no_step_stays_outside(device, function):
+    for graph in compiled_graphs(function, make(device, ((3, 6), COMPLEX, True))):
+        assert chains_of(graph)
+
+
+def test_other_lengths_stay_with_the_library(device):
+    (graph,) = compiled_graphs(
+        lambda x: fft.irfft2(x, (11, 22)), make(device, ((11, 12), COMPLEX, False))
+    )
+    assert not graph.find_nodes(op="call_function", target=CHAIN)
+
+
+def test_a_dynamic_batch_needs_one_graph(device):
+    compiled = complex_tensor.compile(lambda x, h: fft.ifft(fft.fft(x) * h), fullgraph=True)
+    with without_code_generation() as graphs:
+        for batch in (3, 5):
+            x, h = make(device, ((batch, 12), COMPLEX, False), (12, COMPLEX, False))
+            torch._dynamo.mark_dynamic(x, 0)
+            torch.testing.assert_close(compiled(x, h), fft.ifft(fft.fft(x) * h))
+    assert list(map(chains_of, graphs)) == [["Transform Multiply Transform"]]
