@@ -21,6 +21,7 @@ GROUPS = {
     "main": "Main rows",
     "diffusion": "Fused diffusion functions",
     "products": "Shapes of products",
+    "fft": "Fourier transforms",
 }
 COLOURS = {"planar": "#56b4e9", "interleaved": "#0060a0", "real": "#009e73", "lowered": "#cc79a7"}
 

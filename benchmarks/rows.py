@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, bfloat16
 
 from benchmarks.diffusion_rows import DIFFUSION_ROWS
+from benchmarks.fft_rows import FFT_ROWS
 from benchmarks.native_dit import NativeDiTBlock
 from benchmarks.solve_rows import SOLVE_ROWS
 from benchmarks.workload import Data, Function, Row, Workload
@@ -170,6 +171,7 @@ _ROWS = [
         threaded=False,
         weight=3,
     ),
+    *FFT_ROWS,
     *SOLVE_ROWS,
     *DIFFUSION_ROWS,
     *(

@@ -6,6 +6,7 @@ from complex_tensor import (
     _released_paths,  # noqa: F401
     compiler,
     diffusion,
+    fft,
     nn,
 )
 from complex_tensor._adoption.convert import convert
@@ -30,6 +31,7 @@ __all__ = [
     "compiler",
     "convert",
     "diffusion",
+    "fft",
     "from_saved",
     "linear_recurrence",
     "nn",

@@ -62,10 +62,9 @@ def _truncated(
         )
     if is_real and forward and x.is_complex():
         raise TypeError(f"x must be real, not {x.dtype}; use truncated_fft")
-    if norm not in ("backward", "ortho", "forward"):
-        raise ValueError(f'norm must be "backward", "ortho" or "forward", not {norm!r}')
-    sizes = _integers(name, sizes)
-    dims = range(-len(sizes), 0) if dim is None else _integers("dim", dim)
+    power = scale_power(norm, forward)
+    sizes = as_integers(name, sizes)
+    dims = range(-len(sizes), 0) if dim is None else as_integers("dim", dim)
     if not 0 < len(dims) == len(sizes) <= x.dim():
         raise ValueError(f"{name}={sizes} must have an entry for each dim, of x {tuple(x.shape)}")
     axes = []
@@ -80,7 +79,6 @@ def _truncated(
         low = tuple(filter(None, (range(modes - negative), range(length - negative, length))))
         axis = Axis(d, length, *((range(length),), low)[:: 1 if forward else -1])
         axes.append(axis._replace(half="kept" if forward else "given") if is_half else axis)
-    power = 0.5 if norm == "ortho" else float((norm == "forward") == forward)
     scale, form = math.prod(axis.length for axis in axes) ** -power, form_of((x,))
     if not (forward or x.is_complex()):
         x = torch.complex(*(part.to(widened(x.dtype)) for part in (x, torch.zeros_like(x))))
@@ -94,7 +92,14 @@ def _truncated(
     return y if form.subclass else to_native(y)
 
 
-def _integers(name: str, given: Any) -> list[int]:
+def scale_power(norm: str, forward: bool) -> float:
+    """A transform of ``n`` points is divided by ``n`` to this power."""
+    if norm not in ("backward", "ortho", "forward"):
+        raise ValueError(f'norm must be "backward", "ortho" or "forward", not {norm!r}')
+    return 0.5 if norm == "ortho" else float((norm == "forward") == forward)
+
+
+def as_integers(name: str, given: Any) -> list[int]:
     try:
         return [operator.index(n) for n in (given if isinstance(given, Sequence) else [given])]
     except TypeError:
