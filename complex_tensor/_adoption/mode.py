@@ -6,7 +6,7 @@ dispatch mode costs every op far more, and torch computes some real ops otherwis
 """
 
 from collections.abc import Callable, Iterable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -23,8 +23,9 @@ from complex_tensor._compat.dispatch import (
     tree_map,
 )
 from complex_tensor._compat.eager import has_memory
-from complex_tensor._compat.modes import RecomputedMode, call_in, current_mode, leave_to_eager
+from complex_tensor._compat.modes import RecomputedMode, current_mode, leave_to_eager
 from complex_tensor._compat.patching import PAIRS
+from complex_tensor._compat.state import under_mode
 from complex_tensor._compat.wrapper import stored_data
 from complex_tensor._core.operands import is_complex, lifted
 from complex_tensor._core.tensor import ComplexTensor, repack, to_native
@@ -98,7 +99,7 @@ def _on_native_values(function: Function, args: Any, kwargs: Any) -> Any:
         args, kwargs = tree_map(_as_ours, (args, kwargs))
         if _survey((*args, *kwargs.values())) & _OURS:
             return function(*args, **kwargs)
-    return call_in(_NATIVE_OPS, function, args, kwargs)
+    return under_mode(_NATIVE_OPS, partial(function, **kwargs), *args)
 
 
 @cache

@@ -21,6 +21,8 @@ _PROMOTED = {
     },
     "cpu": {"cat", "stack", "index_copy"},
 }
+# These are not listed, but for real tensors on CUDA they end in an op of the float32 list.
+_END_IN_FLOAT32 = ("aten::trace", "aten::linalg_norm", "aten::linalg_norm.ord_str")
 
 NARROW = Interceptors("TESTING_ONLY_GenericMode", passes_through=True)
 """Only wrappers of 16-bit parts have this key, which lies above our others and is unused too."""
@@ -38,6 +40,8 @@ def autocast_policy(
     op: OpOverload, device_type: str
 ) -> Literal["lower", "float32", "promote"] | None:
     """What autocast does to the real operands of ``op`` on this kind of device, if anything."""
+    if device_type == "cuda" and op.name() in _END_IN_FLOAT32:
+        return "float32"
     key = getattr(torch._C.DispatchKey, f"Autocast{device_type.upper()}", None)
     if key is None or not torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key):
         return None
@@ -50,7 +54,8 @@ def autocast_ops() -> Iterator[tuple[OpOverload, str]]:
     """Each aten op that autocast lists for the CPU or for CUDA, with that kind of device."""
     for device_type in _PROMOTED:
         key = f"Autocast{device_type.upper()}"
-        for qualified in torch._C._dispatch_get_registrations_for_dispatch_key(key):  # type: ignore[attr-defined]
+        listed = torch._C._dispatch_get_registrations_for_dispatch_key(key)  # type: ignore[attr-defined]
+        for qualified in (*listed, *(_END_IN_FLOAT32 if device_type == "cuda" else ())):
             namespace, _, full_name = qualified.partition("::")
             name, _, overload = full_name.partition(".")
             if namespace == "aten":

@@ -1,4 +1,4 @@
-"""Torch's stacks of modes."""
+"""Torch's stack of function modes."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,14 +6,9 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 
-from complex_tensor._compat.dispatch import TorchDispatchMode
 from complex_tensor._compat.patching import Feature
 
 MODE = Feature("entering ComplexTensorMode")
-
-_push = torch._C._push_on_torch_dispatch_stack
-_pop = torch._C._pop_torch_dispatch_stack
-_depth = torch._C._len_torch_dispatch_stack
 
 
 class RecomputedMode(TorchFunctionMode):
@@ -39,17 +34,6 @@ def in_this_mode(function: Callable[..., Any]) -> Callable[..., Any]:
             return function(*args, **kwargs)
 
     return in_mode
-
-
-def call_in(mode: TorchDispatchMode, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    """One call in ``mode``. ``with mode:`` is slower, and sets flags that all threads share."""
-    depth = _depth()
-    try:
-        _push(mode)
-        return function(*args, **kwargs)
-    finally:
-        if _depth() > depth:
-            _pop(None)
 
 
 def leave_to_eager() -> None:

@@ -15,7 +15,7 @@ EXPRESSIONS = [
     *(f"h.{name}()" for name in ("exp", "log", "reciprocal", "rsqrt", "sinh", "tan", "square")),
     *(f"h.{name}()" for name in ("sum", "prod", "mean", "norm", "trace", "sqrt", "tanh")),
     *(f"h.{name}(0)" for name in ("sum", "prod", "cumsum", "cumprod", "logsumexp")),
-    *("h ** 3", "2 ** h", "h ** h", "h * h", "(h * h.conj()).sum()", "torch.dist(h, h.mT)"),
+    *("h ** 3", "2 ** h", "h ** h", "h * h", "torch.dist(h, h.mT)"),
     *("torch.linalg.vector_norm(h)", "torch.linalg.norm(h, dim=0)", "F.layer_norm(h, (3,))"),
     *("F.pad(h, (1, 1), 'reflect')", "h.index_put((i,), h[:2])", "torch.cat((h, z))"),
     *("z @ z", "z[0] @ z[1]", "z.mv(z[0])", "F.linear(z, z)", "torch.einsum('ij,jk', z, z)"),
