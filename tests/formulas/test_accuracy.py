@@ -8,9 +8,11 @@ import pytest
 import torch
 
 from benchmarks.accuracy import DTYPES, FUNCTIONS, errors, run, sample, solve
+from complex_tensor import to_native
 from complex_tensor._formulas import arithmetic, division, power
 from complex_tensor._formulas.pair import Pair
 from complex_tensor._formulas.real import LN2, PI, times_constant
+from tests.helpers import ours
 
 BOUND = 4
 both_dtypes = pytest.mark.parametrize("dtype", DTYPES.values(), ids=DTYPES)
@@ -114,6 +116,18 @@ def test_integer_power(n):
     z = torch.randn(64, dtype=torch.complex128)
     computed = torch.complex(*power.integer_power(Pair(z.real, z.imag), n))
     torch.testing.assert_close(computed, torch.from_numpy(z.numpy() ** n), rtol=1e-14, atol=0)
+
+
+@pytest.mark.parametrize("n", [-100, -7, -4.0, -3, 4, 5 + 0j, 12])
+def test_operator_keeps_the_bound_of_integer_powers(n, layout, device):
+    size = 2.0 ** (torch.linspace(-120, 120, 200) / abs(n))
+    z = torch.polar(size, torch.rand(200) * 7)
+    z[0] = 1.59521368e-10 + 2.78366385e-10j if n == -3 else z[1]
+    with mp.workprec(200):
+        exact = [complex(mp.mpc(each) ** int(n.real)) for each in z.tolist()]
+    computed = to_native(ours(z.to(device), layout) ** n).cpu()
+    error = (computed / torch.tensor(exact, dtype=torch.complex128) - 1).abs().max()
+    assert error <= BOUND * abs(n) * 2.0**-23
 
 
 def test_exact_where_the_answer_is_representable(device):
