@@ -114,7 +114,10 @@ class Replayer:
             return result
         for path in record.paths:
             note_path(path)
-        return record.run(*[x for x in args if isinstance(x, Tensor)])
+        try:
+            return record.run(*[x for x in args if isinstance(x, Tensor)])
+        except RuntimeError:  # Such as a setting that now forbids a recorded op.
+            return function(*args)
 
     def _learn(self, signature: Any, seen: Any, tensors: list[Any], run: Callable[[], Any]) -> Any:
         if not seen:

@@ -6,23 +6,21 @@ instead, which leaves the parts uncorrelated and each of variance 1 (Trabelsi et
 1705.09792). Statistics are centred, and at least float32.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from complex_tensor._compat.dispatch import OpOverload, intercept
-from complex_tensor._compat.transforms import intercept_in_transforms
 from complex_tensor._core.operands import form_of
 from complex_tensor._core.tensor import part_dtype_of
 from complex_tensor._fused.entry import public
 from complex_tensor._ops.norms.op import GroupNorm, RowNorm, SelectedNorm
+from complex_tensor._ops.whitening.op import Whitening
 from complex_tensor._parts.dtypes import widened
+from complex_tensor._rules.functional import stands_for
 from complex_tensor.diffusion._checks import check_tensor, shape_error
 from complex_tensor.diffusion.conditioning import check_modulation
-
-aten = torch.ops.aten
 
 
 @public
@@ -40,7 +38,11 @@ def layer_norm(
     The result has the (part) dtype of ``x``.
     """
     dims = _check_rows(x, normalized_shape, weight, bias, eps)
-    return RowNorm(dims, True, float(eps), whiten and x.is_complex())(x, weight, bias, None, None)
+    if whiten and x.is_complex():
+        return Whitening(tuple(range(x.dim() - dims, x.dim())), True, float(eps))(
+            x, None, weight, bias
+        )[0]
+    return RowNorm(dims, True, float(eps), False)(x, weight, bias, None, None)
 
 
 @public
@@ -54,7 +56,11 @@ def rms_norm(
 ) -> Tensor:
     """``x / sqrt(mean(|x|²) + eps) * weight``, over the last dims, in the dtype of ``x``."""
     dims = _check_rows(x, normalized_shape, weight, None, eps)
-    return RowNorm(dims, False, float(eps), whiten and x.is_complex())(x, weight, None, None, None)
+    if whiten and x.is_complex():
+        return Whitening(tuple(range(x.dim() - dims, x.dim())), False, float(eps))(
+            x, None, weight, None
+        )[0]
+    return RowNorm(dims, False, float(eps), False)(x, weight, None, None, None)
 
 
 @public
@@ -77,7 +83,12 @@ def group_norm(
             f"which has shape {tuple(x.shape)}"
         )
     _check_affine(x, weight, bias, x.shape[1:2])
-    return GroupNorm(num_groups, float(eps), whiten and x.is_complex())(x, weight, bias)
+    if not (whiten and x.is_complex()):
+        return GroupNorm(num_groups, float(eps))(x, weight, bias)
+    grouped = (num_groups, x.shape[1] // num_groups)
+    affine = (None if p is None else p.view(*grouped, *[1] * (x.dim() - 2)) for p in (weight, bias))
+    norm = Whitening(tuple(range(2, x.dim() + 1)), True, float(eps))
+    return norm(x.unflatten(1, grouped), None, *affine)[0].flatten(1, 2)
 
 
 @public
@@ -135,28 +146,20 @@ def layer_norm_modulate_select(
     return tuple(result for result in results if result is not None)
 
 
-def _stands_for(op: OpOverload) -> Callable[[Callable[..., Tensor]], None]:
-    def register(function: Callable[..., Tensor]) -> None:
-        intercept(op)(lambda _, *args: function(*args))
-        # Left to torch, these would square a complex value where its modulus is meant.
-        intercept_in_transforms(op, function)
-
-    return register
-
-
-@_stands_for(aten.layer_norm.default)
-def _torch_layer_norm(*args: Any) -> Tensor:
+# Left to torch, these would square a complex value where its modulus is meant.
+@stands_for("layer_norm")
+def _torch_layer_norm(_: Any, *args: Any) -> Tensor:
     return layer_norm(*args[:5])
 
 
-@_stands_for(aten.group_norm.default)
-def _torch_group_norm(*args: Any) -> Tensor:
+@stands_for("group_norm")
+def _torch_group_norm(_: Any, *args: Any) -> Tensor:
     return group_norm(*args[:5])
 
 
-@_stands_for(aten.rms_norm.default)
+@stands_for("rms_norm")
 def _torch_rms_norm(
-    x: Tensor, shape: Sequence[int], weight: Tensor | None = None, eps: float | None = None
+    _: Any, x: Tensor, shape: Sequence[int], weight: Tensor | None = None, eps: float | None = None
 ) -> Tensor:
     return rms_norm(x, shape, weight, default_rms_eps(x) if eps is None else eps)
 

@@ -6,15 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from complex_tensor._core.operands import form_of, result_dtype
-from complex_tensor._formulas.pair import Pair
-from complex_tensor._fused.values import from_value, to_value
-from complex_tensor._ops.norms.plain import (
-    Covariance,
-    centred,
-    covariance,
-    whitened,
-)
+from complex_tensor._core.operands import result_dtype
+from complex_tensor._fused.entry import public
+from complex_tensor._fused.linear_maps import like_parts
+from complex_tensor._ops.diffusion.op import run
+from complex_tensor._ops.norms.plain import inverse_root
+from complex_tensor._ops.whitening.op import BY_GIVEN_STATISTICS, Whitening, product
+from complex_tensor._parts.dtypes import widened
 from complex_tensor.nn.module import complex_zeros, part_dtype
 
 
@@ -82,40 +80,28 @@ class _BatchNorm(nn.Module):
 
     def forward(self, input: Tensor) -> Tensor:
         self._check(input)
-        form = form_of((input, self.bias), result_dtype((input,)))
         per_channel = (self.num_features, *[1] * (input.dim() - 2))
 
-        def parts(x: Tensor) -> Any:
-            return to_value(x.reshape(per_channel), form.dtype)
-
-        def entries(matrices: Tensor) -> list[Any]:
+        def entries(matrices: Tensor) -> Tensor:
             # `module.to(torch.complex128)` makes real tensors complex too.
-            return [parts(entry) for entry in matrices.real.flatten(1).unbind(1)]
+            return matrices.real.flatten(1).T.view(4, 1, *per_channel)
 
-        z: Any = to_value(input, form.dtype)
-        if self.training or not self.track_running_stats:
-            dims = [0, *range(2, input.dim())]
-            count = input.numel() // self.num_features
-            if count < 2:
-                raise ValueError(
-                    f"input has shape {tuple(input.shape)}, but batch statistics need more than "
-                    "one value for each channel"
-                )
-            off = Pair(centred(z.re, dims), centred(z.im, dims))
-            moments = covariance(off, dims)
-        else:
-            mean = parts(self.running_mean)
-            off = Pair(z.re - mean.re, z.im - mean.im)
-            rr, ri, _, ii = entries(self.running_var)
-            moments = (rr, ri, ii)
-        re, im = whitened(off, moments, self.eps)
-        if self.affine:
-            a, b, c, d = entries(self.weight)
-            bias = parts(self.bias)
-            re, im = a * re + b * im + bias.re, c * re + d * im + bias.im
-        out = from_value(Pair(re, im), form)
-        if self.training and self.track_running_stats:
-            self._track(z, dims, moments, count)
+        matrix = entries(self.weight) if self.affine else None
+        bias = self.bias.view(per_channel) if self.affine else None
+        if not self.training and self.track_running_stats:
+            mean = self.running_mean.view(per_channel)
+            return _by_given_statistics(
+                input, mean, entries(self.running_var), matrix, bias, self.eps
+            )
+        count = input.numel() // self.num_features
+        if count < 2:
+            raise ValueError(
+                f"input has shape {tuple(input.shape)}, but batch statistics need more than "
+                "one value for each channel"
+            )
+        out, statistics = _by_own_statistics(input, matrix, bias, self.eps)
+        if self.track_running_stats:
+            self._track(statistics.detach().flatten(1), count)
         return out
 
     def _check(self, input: Tensor) -> None:
@@ -132,17 +118,33 @@ class _BatchNorm(nn.Module):
                 raise ValueError(f"input is on {input.device}, but the layer is on {own.device}")
 
     @torch.no_grad()
-    def _track(self, z: Pair, dims: list[int], moments: Covariance, count: int) -> None:
+    def _track(self, statistics: Tensor, count: int) -> None:
         self.num_batches_tracked.add_(1)
         share = self.momentum
         if share is None:
-            share = 1 / self.num_batches_tracked.to(z.re.dtype)
-        rr, ri, ii = (moment.detach().flatten() for moment in moments)
+            share = 1 / self.num_batches_tracked.to(statistics.dtype)
+        re, im, rr, ri, ii = statistics[:5].unbind()
         unbiased = torch.stack((rr, ri, ri, ii), 1).view(-1, 2, 2) * (count / (count - 1))
         self.running_var.copy_(self.running_var * (1 - share) + unbiased * share)
-        mean = Pair(z.re.detach().mean(dims) * share, z.im.detach().mean(dims) * share)
-        update = from_value(mean, form_of((z.re, self.running_mean), z.re.dtype))
-        self.running_mean.copy_(self.running_mean * (1 - share) + update)
+        mean = like_parts(re, im, self.running_mean)
+        self.running_mean.copy_(self.running_mean * (1 - share) + mean * share)
+
+
+@public
+def _by_own_statistics(x: Tensor, matrix: Any, bias: Any, eps: float) -> tuple[Tensor, Tensor]:
+    return Whitening((0, *range(2, x.dim())), True, float(eps))(x, matrix, None, bias)
+
+
+@public
+def _by_given_statistics(
+    x: Tensor, mean: Tensor, var: Tensor, matrix: Any, bias: Any, eps: float
+) -> Tensor:
+    dtype = widened(result_dtype((x,)))
+    rr, ri, _, ii = var.to(dtype).unbind()
+    whitener = inverse_root((rr, ri, ii), eps)
+    if matrix is not None:
+        whitener = product(matrix.to(dtype).unbind(), whitener)
+    return run(BY_GIVEN_STATISTICS, (x, mean, 0.0 if bias is None else bias, *whitener))
 
 
 class BatchNorm1d(_BatchNorm):

@@ -11,7 +11,7 @@ from complex_tensor._core.tensor import join, part_dtype_of
 from complex_tensor._fused.channels import as_channels, from_channels
 from complex_tensor._fused.replay import replayed
 from complex_tensor.nn.activation import GELU, SiLU
-from complex_tensor.nn.attention import RotaryEmbedding
+from complex_tensor.nn.attention import MultiheadAttention, RotaryEmbedding
 from complex_tensor.nn.linear import Linear
 
 
@@ -80,7 +80,7 @@ class TimestepEmbedding(nn.Module):
     """(B,) real timesteps to (B, dim): ``Linear(silu(Linear(exp(i·t·ω))))``.
 
     The ``frequencies`` values of ω are ``scale·max_period^(−k/frequencies)``. For timesteps in
-    [0, 1], pass ``scale=1000``.
+    [0, 1], pass ``scale=1000``. A step without dims, as schedulers yield, is a batch of one.
     """
 
     def __init__(
@@ -100,7 +100,7 @@ class TimestepEmbedding(nn.Module):
 
     def forward(self, t: Tensor) -> Tensor:
         phasors = diffusion.timestep_phasor(
-            t,
+            t.reshape(1) if isinstance(t, Tensor) and not t.dim() else t,
             2 * self.frequencies,
             downscale_freq_shift=0,
             scale=self.scale,
@@ -117,6 +117,9 @@ class DiTBlock(nn.Module):
     ``x`` is (B, L, dim), and ``cond`` is (B, cond_dim) or (B, L, cond_dim). ``positions`` is (L,)
     or (B, L), and 0 to L − 1 by default. ``attn_mask`` is that of ``diffusion.attention``. With
     ``zero_init`` the block starts as the identity (adaLN-Zero).
+
+    With ``context_dim``, attention to ``context`` (B, S, context_dim) comes between the two, as in
+    PixArt-α (Chen et al., arXiv 2310.00426). ``context_mask`` (B, S) is true at the tokens to use.
     """
 
     def __init__(
@@ -130,6 +133,8 @@ class DiTBlock(nn.Module):
         zero_init: bool = True,
         device: Any = None,
         dtype: torch.dtype | None = None,
+        *,
+        context_dim: int | None = None,
     ) -> None:
         super().__init__()
         if num_heads < 1 or dim % num_heads:
@@ -143,6 +148,12 @@ class DiTBlock(nn.Module):
         self.fc1 = Linear(dim, int(dim * mlp_ratio), **factory)
         self.activation = GELU(approximate="tanh")
         self.fc2 = Linear(int(dim * mlp_ratio), dim, **factory)
+        if context_dim is not None:
+            self.cross = MultiheadAttention(
+                dim, num_heads, kdim=context_dim, vdim=context_dim, batch_first=True, **factory
+            )
+            if zero_init:
+                nn.init.zeros_(self.cross.out_proj.weight)
 
     def forward(
         self,
@@ -150,12 +161,23 @@ class DiTBlock(nn.Module):
         cond: Tensor,
         positions: Tensor | None = None,
         attn_mask: Tensor | None = None,
+        *,
+        context: Tensor | None = None,
+        context_mask: Tensor | None = None,
     ) -> Tensor:
         if x.dim() != 3 or x.shape[2] != self.dim:
             raise ValueError(f"x has shape {tuple(x.shape)}, but must be (B, L, {self.dim})")
+        if ("cross" in self._modules) != (context is not None):
+            raise ValueError("context must be given if, and only if, the block has a context_dim")
         shift1, scale1, gate1, shift2, scale2, gate2 = self.modulation(cond)
         h = diffusion.layer_norm_modulate(x, scale1, shift1, eps=self.eps)
         x = diffusion.residual_gate_add(x, self._attend(h, positions, attn_mask), gate1)
+        if context is not None:
+            h, padding = (
+                diffusion.layer_norm(x, self.dim, eps=self.eps),
+                None if context_mask is None else ~context_mask,
+            )
+            x = x + self.cross(h, context, context, padding, need_weights=False)[0]
         h = diffusion.layer_norm_modulate(x, scale2, shift2, eps=self.eps)
         return diffusion.residual_gate_add(x, self.fc2(self.activation(self.fc1(h))), gate2)
 

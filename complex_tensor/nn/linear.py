@@ -5,6 +5,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from complex_tensor._core.tensor import part_dtype_of
 from complex_tensor.nn.module import Complexified, uniform_
 
 
@@ -46,3 +47,27 @@ class ConvTranspose2d(_LinearMap, nn.ConvTranspose2d):
 
 class ConvTranspose3d(_LinearMap, nn.ConvTranspose3d):
     """``torch.nn.ConvTranspose3d`` with complex weights, which are not conjugated."""
+
+
+class Bilinear(_LinearMap, nn.Bilinear):
+    """``x₁ᵀ weight x₂ + bias``, with no conjugate."""
+
+    def reset_parameters(self) -> None:
+        for parameter in self.parameters():
+            uniform_(parameter, self.weight.shape[1] ** -0.5)
+
+
+class Embedding(Complexified, nn.Embedding):
+    """A table of complex vectors, which start as circular normals of variance 1."""
+
+    def __init__(
+        self, *args: Any, _weight: Any = None, _freeze: bool = False, **kwargs: Any
+    ) -> None:
+        if _weight is not None:
+            kwargs = {"device": _weight.device, "dtype": part_dtype_of(_weight)} | kwargs
+        super().__init__(*args, **kwargs)
+        if self.sparse:
+            raise ValueError("sparse must be False, since a ComplexTensor is dense")
+        if _weight is not None:
+            self.weight.detach().copy_(_weight.detach())
+        self.weight.requires_grad_(not _freeze)

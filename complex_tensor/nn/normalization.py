@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from complex_tensor.diffusion.norms import default_rms_eps, group_norm, layer_norm, rms_norm
-from complex_tensor.nn.module import Complexified
+from complex_tensor.nn.module import Complexified, complex_zeros
 
 
 class _Norm(Complexified):
@@ -39,3 +39,35 @@ class RMSNorm(_Norm, nn.RMSNorm):
     def forward(self, x: Tensor) -> Tensor:
         eps = default_rms_eps(x) if self.eps is None else self.eps
         return rms_norm(x, self.normalized_shape, self.weight, eps, whiten=self.whiten)
+
+
+class _InstanceNorm(_Norm):
+    """``group_norm`` with a group for each channel. ``running_var`` is the mean square modulus."""
+
+    eps: float
+    running_mean: Any
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if self.running_mean is not None:
+            if self.whiten:
+                raise ValueError("whiten=True cannot be combined with track_running_stats=True")
+            self.running_mean = complex_zeros(self.running_mean)
+
+    def _apply_instance_norm(self, input: Tensor) -> Tensor:
+        if self.running_mean is not None:
+            return super()._apply_instance_norm(input)  # type: ignore[misc, operator]
+        affine: Any = (self.weight, self.bias)
+        return group_norm(input, input.shape[1], *affine, self.eps, whiten=self.whiten)
+
+
+class InstanceNorm1d(_InstanceNorm, nn.InstanceNorm1d):
+    """Each channel of each sample by itself, with torch's arguments and ``whiten``."""
+
+
+class InstanceNorm2d(_InstanceNorm, nn.InstanceNorm2d):
+    """Each channel of each sample by itself, with torch's arguments and ``whiten``."""
+
+
+class InstanceNorm3d(_InstanceNorm, nn.InstanceNorm3d):
+    """Each channel of each sample by itself, with torch's arguments and ``whiten``."""

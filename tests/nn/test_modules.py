@@ -7,6 +7,7 @@ import torch
 
 from complex_tensor import ComplexTensor, nn
 from tests.diffusion.test_norms import assert_matches, exact, make
+from tests.nn import test_definitions
 
 
 class SelfAttention(torch.nn.Module):
@@ -18,9 +19,30 @@ class SelfAttention(torch.nn.Module):
         return self.layer(x, x, x, need_weights=False)[0]
 
 
+class Recurrent(torch.nn.Module):
+    def __init__(self, kind):
+        super().__init__()
+        self.layer = kind(4, 2, batch_first=True)
+
+    def forward(self, x):
+        return self.layer(x)[0]
+
+
 TOKENS, COND = (3, 4, 4), (3, 4)
+TRANSFORMER = {"dropout": 0.0, "batch_first": True}
 # How to build each layer, and the shapes of its inputs.
 LAYERS = {
+    **{name: entry[:2] for name, entry in test_definitions.LAYERS.items()},
+    **{name: (lambda name=name: Recurrent(getattr(nn, name)), TOKENS) for name in ("LSTM", "GRU")},
+    **{f"Dropout{n}d": (getattr(nn, f"Dropout{n}d"), (3, 8, *[2] * n)) for n in (1, 2, 3)},
+    "LRU": (lambda: nn.LRU(4, 3), TOKENS),
+    "Bilinear": (lambda: nn.Bilinear(4, 4, 2), TOKENS, TOKENS),
+    "TransformerEncoderLayer": (lambda: nn.TransformerEncoderLayer(4, 2, 4, **TRANSFORMER), TOKENS),
+    "TransformerDecoderLayer": (
+        lambda: nn.TransformerDecoderLayer(4, 2, 4, **TRANSFORMER),
+        TOKENS,
+        TOKENS,
+    ),
     "Linear": (lambda: nn.Linear(4, 2), TOKENS),
     "LayerNorm": (lambda: nn.LayerNorm(4), TOKENS),
     "GroupNorm": (lambda: nn.GroupNorm(2, 4), TOKENS),
@@ -60,7 +82,8 @@ def seeded(module, inputs):
 
 
 def test_every_layer_is_listed():
-    assert set(LAYERS) == set(nn.__all__)
+    others = {"functional", "init", "Embedding", "MSELoss", "L1Loss", "SmoothL1Loss", "HuberLoss"}
+    assert set(LAYERS) == set(nn.__all__) - others
 
 
 @pytest.mark.parametrize("name", LAYERS)

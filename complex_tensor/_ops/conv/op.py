@@ -40,7 +40,7 @@ class Convolution(FusedOp):
         batch, channel = -weight.dim(), 1 - weight.dim()
         if weight.is_complex():
             if x.is_complex():
-                x, weight = as_channels(x, channel, dtype), _expanded(weight, transposed, dtype)
+                x, weight = as_channels(x, channel, dtype), real_blocks(weight, transposed, dtype)
             else:
                 x, weight = (
                     x.to(dtype),
@@ -60,7 +60,7 @@ class Convolution(FusedOp):
         return out + bias.view(-1, *[1] * (weight.dim() - 2))
 
 
-def _expanded(weight: Tensor, transposed: bool, dtype: torch.dtype) -> Tensor:
+def real_blocks(weight: Tensor, transposed: bool, dtype: torch.dtype) -> Tensor:
     """Each entry ``c + id`` as the block ``[[c, -d], [d, c]]``, from input to output channels."""
     first, second, *kernel = weight.shape
     channel, channels_last = 1 - weight.dim(), weight.stride(1) == 1 and not weight.is_contiguous()

@@ -121,7 +121,7 @@ class Pointwise(FusedOp):
             fusion, tuple((i, x.planar is not None) for i, x in blanks.items())
         )
         operands = [*self._pieces(grads[0]), *map(self._paired(saved).__getitem__, reads)]
-        data = [memory(x).dtype for x in saved[: fusion.data] if x is not None]
+        data = [memory(x).dtype for x in saved[: fusion.data] if isinstance(x, Split | Tensor)]
         shapes, dtypes, layouts, _ = zip(*blanks.values(), strict=True)
         wide = widened(promote([own.dtype, *data]) or own.dtype)
         sums = evaluate_sums(formula, operands, wide, False not in layouts, shapes, dtypes)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from complex_tensor._compat.tracing import inductor_is_tracing
@@ -112,17 +113,15 @@ class GroupNorm(FusedOp):
 
     groups: int
     eps: float
-    whiten: bool
 
     def form(self, *tensors: Any) -> Form:
         return form_of(tensors, result_dtype(tensors[:1]))
 
     def plain(self, form: Form, *tensors: Any) -> Tensor:
-        return plain.group_norm(tensors, self.groups, self.eps, self.whiten, form)
+        return plain.group_norm(tensors, self.groups, self.eps, form)
 
     def fits(self, x: Any, *affine: Any) -> bool:
-        usable = not self.whiten and runs_triton(memory(x).device)
-        return usable and groups.fits(shape_of(x), self.groups)
+        return runs_triton(memory(x).device) and groups.fits(shape_of(x), self.groups)
 
     def fake(self, form: Form, *operands: Any) -> list[Blank]:
         statistics = Blank((shape_of(operands[0])[0], self.groups, 3), widened(form.dtype))
@@ -136,3 +135,29 @@ class GroupNorm(FusedOp):
 
     def stays_whole(self, *operands: Any) -> bool:
         return False
+
+
+def instance_norm(
+    x: Tensor, mean: Any, var: Any, weight: Any, bias: Any, own: bool, momentum: float, eps: float
+) -> Tensor:
+    """``F.instance_norm``, where ``var`` is the mean square modulus. ``own`` uses each sample's."""
+    if x.dim() < 3 or any(
+        p is not None and p.shape != x.shape[1:2] for p in (mean, var, weight, bias)
+    ):
+        raise ValueError(f"input {tuple(x.shape)} must be (N, C, ...), and the other tensors (C,)")
+    if mean is not None and x.is_complex() and not mean.is_complex():
+        raise TypeError(
+            "running_mean must be complex; use complex_tensor.nn.InstanceNorm1d, 2d or 3d"
+        )
+    space, per_channel = list(range(2, x.dim())), (-1, *[1] * (x.dim() - 2))
+    if not own:
+        out = (x - mean.view(per_channel)) * (var.real.view(per_channel) + eps).rsqrt()
+        out = out if weight is None else out * weight.view(per_channel)
+        return out if bias is None else out + bias.view(per_channel)
+    out = GroupNorm(x.shape[1], eps)(x, weight, bias)
+    if mean is not None and var is not None:
+        with torch.no_grad():
+            means = mean + momentum * (x.mean(space).mean(0) - mean)
+            var.copy_(var + momentum * (x.var(space).mean(0) - var))
+            mean.copy_(means)
+    return out

@@ -1,6 +1,7 @@
 """The norms as differentiable torch ops on real parts: for CPU, tracers and higher derivatives."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -26,8 +27,8 @@ def covariance(z: Pair, dims: list[int]) -> Covariance:
     return rr, ri, ii
 
 
-def whitened(z: Pair, moments: Covariance, eps: float) -> Pair:
-    """``z`` times the inverse square root of V = moments + eps·I.
+def inverse_root(moments: Sequence[Tensor], eps: Any) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The entries of the inverse square root of V = moments + eps·I, row by row.
 
     With s = sqrt(det V), Cayley–Hamilton gives sqrt(V) = (V + s·I) / sqrt(trace V + 2s).
     """
@@ -36,7 +37,7 @@ def whitened(z: Pair, moments: Covariance, eps: float) -> Pair:
     s = ((rr * ii - ri * ri).clamp(min=0) + eps * (rr + ii + eps)).sqrt()
     factor = (rr + ii + 2 * (eps + s)).rsqrt() / s
     to_re, cross, to_im = (ii + eps + s) * factor, ri * factor, (rr + eps + s) * factor
-    return Pair(z.re * to_re - z.im * cross, z.im * to_im - z.re * cross)
+    return to_re, -cross, -cross, to_im
 
 
 def _normalised(z: Value, dims: list[int], centre: bool, eps: float, whiten: bool) -> Value:
@@ -46,7 +47,8 @@ def _normalised(z: Value, dims: list[int], centre: bool, eps: float, whiten: boo
     if centre:
         z = Pair(centred(z.re, dims), centred(z.im, dims))
     if whiten:
-        return whitened(z, covariance(z, dims), eps)
+        a, b, c, d = inverse_root(covariance(z, dims), eps)
+        return Pair(a * z.re + b * z.im, c * z.re + d * z.im)
     return mul(z, ((z.re * z.re + z.im * z.im).mean(dims, keepdim=True) + eps).rsqrt())
 
 
@@ -97,16 +99,14 @@ def per_token(index: Tensor, first: Tensor, second: Tensor) -> Tensor:
     return torch.where(index.unsqueeze(-1) != 0, second.unsqueeze(1), first.unsqueeze(1))
 
 
-def group_norm(
-    operands: Sequence[Tensor | None], groups: int, eps: float, whiten: bool, form: Form
-) -> Tensor:
+def group_norm(operands: Sequence[Tensor | None], groups: int, eps: float, form: Form) -> Tensor:
     """The operands are ``x, weight, bias``."""
     x, weight, bias = operands
     assert x is not None
     samples, channels, *space = x.shape
     # Splitting one dim is a view in any memory order, which the result then keeps.
     z = _reshaped(to_value(x, form.dtype), (samples, groups, channels // groups, *space))
-    z = _reshaped(_normalised(z, list(range(2, x.dim() + 1)), True, eps, whiten), x.shape)
+    z = _reshaped(_normalised(z, list(range(2, x.dim() + 1)), True, eps, False), x.shape)
     per_channel = (channels, *[1] * len(space))
     if weight is not None:
         z = mul(z, _reshaped(to_value(weight, form.dtype), per_channel))

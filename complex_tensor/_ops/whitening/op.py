@@ -1,0 +1,223 @@
+"""Whitening over any dims, by generated reductions and pointwise kernels.
+
+With ``u = x − μ`` as a real 2-vector of covariance V, it is ``weight · (W S u) + bias``, where
+``S = (V + eps·I)^(−1/2)``, W is a real matrix, and ``weight`` and ``bias`` are numbers.
+"""
+
+import functools
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from complex_tensor._core.operands import Form, form_of, result_dtype
+from complex_tensor._formulas.arithmetic import add, conj, mul, sub
+from complex_tensor._formulas.pair import Pair, Value
+from complex_tensor._fused.contract import FusedOp
+from complex_tensor._fused.values import from_value, to_value
+from complex_tensor._kernels.pointwise import evaluate, evaluate_sums
+from complex_tensor._kernels.pointwise.operands import shape_of
+from complex_tensor._kernels.runtime import runs_triton
+from complex_tensor._ops.diffusion.fusion import Fusion, Rounding
+from complex_tensor._ops.norms.plain import centred, covariance, inverse_root
+from complex_tensor._parts.dtypes import widened
+from complex_tensor._parts.layout import Blank, Split, dim_order
+
+Matrix = tuple[Any, Any, Any, Any]
+"""The entries of a 2×2 matrix, row by row."""
+
+_IDENTITY = (1.0, 0.0, 0.0, 1.0)
+
+
+@dataclass(frozen=True)
+class Whitening(FusedOp):
+    """Of ``x``, the entries of W stacked, ``weight`` and ``bias``; any but ``x`` may be None.
+
+    The second result has no gradient. It stacks both parts of μ, the means of re², re·im and im²,
+    and what rounding left out of μ.
+    """
+
+    results, general = 2, True
+    dims: tuple[int, ...]
+    centre: bool
+    eps: float
+
+    def form(self, *tensors: Any) -> Form:
+        return form_of(tensors, result_dtype(tensors[:1]))
+
+    def plain(self, form: Form, x: Tensor, *others: Any) -> tuple[Tensor, Tensor]:
+        z: Any = to_value(x, form.dtype)
+        matrix, weight, bias = (None if y is None else to_value(y, form.dtype) for y in others)
+        dims = list(self.dims)
+        u = Pair(centred(z.re, dims), centred(z.im, dims)) if self.centre else z
+        moments = covariance(u, dims)
+        out: Value = times(inverse_root(moments, self.eps), u)
+        out = out if matrix is None else times(matrix.unbind(), out)  # type: ignore[union-attr, arg-type]
+        out = out if weight is None else mul(out, weight)
+        means = [part.mean(dims, keepdim=True) for part in z]
+        statistics = torch.stack((*means, *moments, *map(torch.zeros_like, means))).detach()
+        return from_value(out if bias is None else add(out, bias), form), statistics
+
+    def fits(self, x: Split, *others: Any) -> bool:
+        return runs_triton(x.parts.device) and x.parts.numel() > 0
+
+    def fake(self, form: Form, x: Split, *others: Any) -> list[Blank]:
+        out = form.blank(shape_of(x), dim_order(x.parts.stride()[1:]))
+        return [out, Blank((7, *self._kept(x)), widened(form.dtype))]
+
+    def forward(self, form: Form, x: Split, matrix: Any, weight: Any, bias: Any) -> list[Any]:
+        wide, share = widened(form.dtype), self._share(x)
+        statistics = self.fake(form, x)[1].empty(x.parts.device)
+        mean = self._sums(_scaled, (x, share), 2, x, wide) if self.centre else (0.0, 0.0)
+        moments = self._sums(_moments, (x, share, *mean), 5, x, wide)
+        operands = (*mean, *moments, float(self.centre))
+        evaluate(_statistics, operands, wide, False, statistics.unbind())
+        _, _, *covariances, _, _ = entries = statistics.unbind()
+        whitener = evaluate(_whitener, (self.eps, *covariances, *_entries(matrix)), wide, False)
+        operands = (x, _or(weight, 1.0), _or(bias, 0.0), *entries[:2], *entries[5:], *whitener)
+        return [*evaluate(_apply, operands, form.dtype, form.planar), statistics]
+
+    def reads(self, needed: Any, outputs: int) -> list[int]:
+        return [0, 1, 2, 5]
+
+    def backward(
+        self, wanted: Any, grads: Any, x: Split, matrix: Any, weight: Any, *rest: Any
+    ) -> Any:
+        entries, wide = rest[-1].unbind(), rest[-1].dtype
+        data = (grads[0], x, _or(weight, 1.0), *entries[:2], *entries[5:])
+        sums = self._sums(_seed_sums, data, 6, x, wide)
+        settings = (self.eps, self._share(x), float(self.centre))
+        small = evaluate(
+            _through_statistics, (*settings, *entries[2:5], *_entries(matrix), *sums), wide, False
+        )
+        results: list[Any] = [
+            None,
+            wanted[1] and torch.stack(small[9:]).to(wanted[1].dtype),
+            None,
+            None,
+        ]
+        picked = tuple(
+            (i, each.planar is not None) for i, each in enumerate(wanted) if each and i != 1
+        )
+        if picked:
+            shapes, dtypes, layouts, _ = zip(*(wanted[i] for i, _ in picked), strict=True)
+            formula = _gradients(picked)
+            found = evaluate_sums(
+                formula, (*data, *small[:9]), wide, False not in layouts, shapes, dtypes
+            )
+            for (position, _), gradient in zip(picked, found, strict=True):
+                results[position] = gradient
+        return results
+
+    def stays_whole(self, *operands: Any) -> bool:
+        return False
+
+    def _kept(self, x: Split) -> tuple[int, ...]:
+        return tuple(1 if dim in self.dims else size for dim, size in enumerate(shape_of(x)))
+
+    def _share(self, x: Split) -> float:
+        return 1 / math.prod(shape_of(x)[dim] for dim in self.dims)
+
+    def _sums(self, formula: Any, operands: Any, count: int, x: Split, dtype: torch.dtype) -> Any:
+        return evaluate_sums(
+            formula, operands, dtype, False, [self._kept(x)] * count, (dtype,) * count
+        )
+
+
+def times(matrix: Matrix, z: Pair) -> Pair:
+    a, b, c, d = matrix
+    return Pair(a * z.re + b * z.im, c * z.re + d * z.im)
+
+
+def product(left: Matrix, right: Matrix) -> Matrix:
+    (a, c), (b, d) = times(left, Pair(*right[::2])), times(left, Pair(*right[1::2]))
+    return a, b, c, d
+
+
+def _transposed(matrix: Matrix) -> Matrix:
+    return matrix[0], matrix[2], matrix[1], matrix[3]
+
+
+def _or(operand: Any, number: float) -> Any:
+    return number if operand is None else operand
+
+
+def _entries(matrix: Any) -> Any:
+    return _IDENTITY if matrix is None else matrix.unbind()
+
+
+def _scaled(x: Pair, share: Tensor) -> tuple[Tensor, ...]:
+    return x.re * share, x.im * share
+
+
+def _moments(x: Pair, share: Tensor, *mean: Tensor) -> tuple[Tensor, ...]:
+    """A mean far above the spread is rounded by a good share of the spread, which this finds."""
+    re, im = x.re - mean[0], x.im - mean[1]
+    return tuple(term * share for term in (re, im, re * re, re * im, im * im))
+
+
+def _statistics(*values: Tensor) -> tuple[Tensor, ...]:
+    mean_re, mean_im, re, im, rr, ri, ii, centre = values
+    re, im = re * centre, im * centre
+    return mean_re + 0 * rr, mean_im + 0 * rr, rr - re * re, ri - re * im, ii - im * im, re, im
+
+
+def _whitener(eps: Tensor, rr: Tensor, ri: Tensor, ii: Tensor, *matrix: Any) -> Matrix:
+    return product(matrix, inverse_root((rr, ri, ii), eps))
+
+
+def _offset(x: Pair, mean: Any) -> Pair:
+    return Pair(x.re - mean[0] - mean[2], x.im - mean[1] - mean[3])
+
+
+def _apply(x: Pair, weight: Value, bias: Value, *rest: Any) -> Value:
+    return add(mul(times(rest[4:], _offset(x, rest)), weight), bias)
+
+
+def _seed_sums(grad: Pair, x: Pair, weight: Value, *mean: Tensor) -> tuple[Tensor, ...]:
+    """The terms of Σ g and of G = Σ g uᵀ, for the gradient g of W S u."""
+    g: Any = mul(grad, conj(weight))
+    return *g, *(left * right for left in g for right in _offset(x, mean))
+
+
+def _through_statistics(
+    eps: Tensor, share: Tensor, centre: Tensor, *values: Any
+) -> tuple[Any, ...]:
+    """M = W S, then 2X and the mean of g for ``dx = Mᵀ(g − mean) + 2X u``, then W's gradient G S.
+
+    X is V's gradient. With R = S⁻¹ it solves ``R X + X R = C``, where C = −S sym(Wᵀ G) S is R's.
+    For 2×2 matrices, ``X = (C + det R · S C S) / (2 trace R)``.
+    """
+    root, matrix, mean, sums = inverse_root(values[:3], eps), values[3:7], values[7:9], values[9:]
+    a, b, c, d = product(_transposed(matrix), sums)
+    minus_c = product(root, product((a, (b + c) / 2, (b + c) / 2, d), root))
+    inner = product(root, product(minus_c, root))
+    rr, ri, ii = values[:3]
+    determinant = ((rr * ii - ri * ri).clamp(min=0) + eps * (rr + ii + eps)).sqrt()
+    factor = -share / (determinant * (root[0] + root[3]))
+    twice_x = [(minus_c[i] + determinant * inner[i]) * factor for i in (0, 1, 3)]
+    means = [each * share * centre for each in mean]
+    return *product(matrix, root), *twice_x, *means, *product(sums, root)
+
+
+@functools.lru_cache
+def _gradients(picked: tuple[tuple[int, bool], ...]) -> Any:
+    """The formula for the operands at these positions, each complex or not."""
+
+    def whitening_backward(grad: Pair, x: Pair, weight: Value, *rest: Any) -> tuple[Value, ...]:
+        u, whitener, (xx, xy, yy), mean = _offset(x, rest), rest[4:8], rest[8:11], Pair(*rest[11:])
+        g: Any = sub(mul(grad, conj(weight)), mean)
+        for_x = add(times(_transposed(whitener), g), times((xx, xy, xy, yy), u))
+        terms: Any = {0: for_x, 2: mul(grad, conj(times(whitener, u))), 3: grad}
+        return tuple(terms[i] if is_complex else terms[i].re for i, is_complex in picked)
+
+    return whitening_backward
+
+
+def _by_given_statistics(_: Rounding, x: Pair, mean: Pair, bias: Value, *whitener: Any) -> Value:
+    return add(times(whitener, Pair(x.re - mean.re, x.im - mean.im)), bias)
+
+
+BY_GIVEN_STATISTICS = Fusion(_by_given_statistics, data=1)
