@@ -35,7 +35,6 @@ LAYERS = {
     **{name: entry[:2] for name, entry in test_definitions.LAYERS.items()},
     **{name: (lambda name=name: Recurrent(getattr(nn, name)), TOKENS) for name in ("LSTM", "GRU")},
     **{f"Dropout{n}d": (getattr(nn, f"Dropout{n}d"), (3, 8, *[2] * n)) for n in (1, 2, 3)},
-    "LRU": (lambda: nn.LRU(4, 3), TOKENS),
     "Bilinear": (lambda: nn.Bilinear(4, 4, 2), TOKENS, TOKENS),
     "TransformerEncoderLayer": (lambda: nn.TransformerEncoderLayer(4, 2, 4, **TRANSFORMER), TOKENS),
     "TransformerDecoderLayer": (
@@ -82,7 +81,17 @@ def seeded(module, inputs):
 
 
 def test_every_layer_is_listed():
-    others = {"functional", "init", "Embedding", "MSELoss", "L1Loss", "SmoothL1Loss", "HuberLoss"}
+    # These take or give no complex tensor, and have tests of their own.
+    others = {
+        "functional",
+        "init",
+        "Embedding",
+        "LRU",
+        "MSELoss",
+        "L1Loss",
+        "SmoothL1Loss",
+        "HuberLoss",
+    }
     assert set(LAYERS) == set(nn.__all__) - others
 
 
