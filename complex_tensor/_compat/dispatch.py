@@ -61,7 +61,8 @@ class Interceptors:
 
     def _register(self, library: torch.library.Library, op: OpOverload) -> None:
         handler = self.handlers[op]
-        below = torch._C._dispatch_keyset_full_after(torch._C._parse_dispatch_key(self.key))
+        key: Any = torch._C._parse_dispatch_key(self.key)
+        below = torch._C._dispatch_keyset_full_after(key)
         usual = None if self._passes_through else torch.library.get_kernel(op, self.key)
 
         @never_compile

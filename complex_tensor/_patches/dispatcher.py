@@ -18,8 +18,8 @@ from complex_tensor._compat.dispatch import (
 from complex_tensor._compat.patching import PAIRS, TENSORS, TRACING, Feature
 from complex_tensor._compat.state import inference_mode, with_views_replayed
 from complex_tensor._compat.transforms import TRANSFORM_INTERCEPTORS
-from complex_tensor._compat.wrapper import as_view
-from complex_tensor._core.tensor import ComplexTensor, wrap
+from complex_tensor._compat.wrapper import as_view, has_views
+from complex_tensor._core.tensor import ComplexTensor, is_planar, wrap
 from complex_tensor._parts.dtypes import COMPLEX_DTYPE
 
 aten = torch.ops.aten
@@ -27,6 +27,15 @@ aten = torch.ops.aten
 _PARTS = (aten.real.default, aten.imag.default, aten.view_as_real.default)
 # Derivatives also call these on Python numbers, which a transform cannot hand to a Python kernel.
 _KEEP_GEOMETRY = ("_", "conj", "contiguous", "detach", "lift_fresh", "resolve_", "to.")
+_CHANGE_SHAPE = (
+    "as_strided_.",
+    "squeeze_.",
+    "swapaxes_.",
+    "swapdims_.",
+    "t_.",
+    "transpose_.",
+    "unsqueeze_.",
+)
 _BATCHED_PLANES = (
     "the parts of a ComplexTensor cannot take a batch of tangents if either is planar; "
     "pass both through ComplexTensor.from_interleaved before the transform"
@@ -73,6 +82,20 @@ def _replay_if_planar(proceed: Callable[..., Any], x: Tensor, *args: Any, **kwar
         raise
 
 
+def _replay_if_a_part(proceed: Callable[..., Any], x: Tensor, *args: Any, **kwargs: Any) -> Any:
+    return (proceed if x.is_complex() else partial(_replay_if_planar, proceed))(x, *args, **kwargs)
+
+
+def _unless_parts_are_held(proceed: Callable[..., Any], x: Tensor, *args: Any) -> Any:
+    """A replayed view would be taken anew from the changed shape."""
+    if is_planar(inner := torch.func.debug_unwrap(x)) and has_views(inner):
+        raise RuntimeError(
+            "inside torch.func, a planar ComplexTensor with views cannot change its shape in "
+            "place; use the method without the underscore"
+        )
+    return proceed(x, *args)
+
+
 for _op in _PARTS:
     TRANSFORM_INTERCEPTORS.add(_op, _replay_if_planar)
 
@@ -86,8 +109,12 @@ def _replay_views_in_transforms() -> None:
     strides mean nothing in a gradient of another layout."""
     for op in aten_overloads():
         moves = op.is_view and not op.__name__.startswith(_KEEP_GEOMETRY)
-        if moves and op not in TRANSFORM_INTERCEPTORS.handlers:
-            TRANSFORM_INTERCEPTORS.add(op, _replay_if_planar)
+        if op in TRANSFORM_INTERCEPTORS.handlers:
+            continue
+        if moves:
+            TRANSFORM_INTERCEPTORS.add(op, _replay_if_a_part)
+        elif op.__name__.startswith(_CHANGE_SHAPE):
+            TRANSFORM_INTERCEPTORS.add(op, _unless_parts_are_held)
 
 
 def _needs_our_view(pairs: Tensor) -> bool:

@@ -15,7 +15,7 @@ _SAVERS = ("save", "save_to_buffer", "_save_for_mobile", "_save_to_buffer_for_mo
 def _saved_values(script: Any) -> Iterator[Any]:
     functions = [script]
     if isinstance(script, torch._C.ScriptModule):
-        contents = torch._C._jit_debug_module_iterators(script)
+        contents = torch._C._jit_debug_module_iterators(script)  # type: ignore[attr-defined]
         yield from tree_leaves(list(contents["named_attributes_r"]))
         functions = [m._get_method(name) for m in contents["modules"] for name in m._method_names()]
     for function in functions:

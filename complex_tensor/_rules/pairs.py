@@ -94,7 +94,7 @@ def _as_ours(dtype: torch.dtype, grads: tuple[Tensor | None]) -> tuple[Tensor] |
 def _like_the_base(
     proceed: Callable[..., Tensor], z: Tensor, shape: Sequence[int], strides: Any, **options: Any
 ) -> Tensor:
-    node = current_node()
+    node: Any = current_node()
     if not is_write_to_view(node) or options.get("dtype") not in (None, z.dtype):
         return proceed(z, shape, strides, **options)
     like = split(z).parts

@@ -99,6 +99,20 @@ def test_in_compiled_code(program):
     )
 
 
+def test_inside_a_transform():
+    def gradient(z, name):
+        def loss(z):
+            return writes_to_an_old_view(z, lambda v: getattr(v, name)())[0].abs().sum()
+
+        return torch.func.grad(loss)(z)
+
+    native = randn(3, 3)
+    assert_matches(gradient(ours(native, "interleaved"), "t_"), gradient(native, "t"))
+    with pytest.raises(RuntimeError, match="without the underscore"):
+        gradient(ours(native, "planar"), "t_")
+    assert torch.vmap(lambda z: (z + 1).t_())(ours(randn(2, 3, 4), "planar")).shape == (2, 4, 3)
+
+
 def test_the_tensor_keeps_its_identity_and_attributes(layout):
     v = ours(randn(2, 3, requires_grad=True), layout) + 1
     v.note, row = "kept", v[0]
