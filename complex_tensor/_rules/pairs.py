@@ -19,7 +19,7 @@ from complex_tensor._compat.autograd import (
     is_write_to_view,
 )
 from complex_tensor._compat.dispatch import intercept
-from complex_tensor._compat.eager import holds
+from complex_tensor._compat.eager import has_memory, holds, is_watched
 from complex_tensor._compat.patching import PAIRS
 from complex_tensor._core.tensor import ComplexTensor, join, split, wrap
 from complex_tensor._parts.layout import empty_parts
@@ -50,6 +50,11 @@ class _ViewAsReal(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        may_view = not (ctx.planar or torch.is_grad_enabled() or is_watched()) and has_memory(grad)
+        if may_view and grad.is_contiguous() and not grad.storage_offset() % 2:
+            # A view, as native's is. A dim of size one may have had an odd stride.
+            pairs = grad.view(-1).view(grad.shape) if 1 in grad.shape else grad
+            return wrap(pairs.resolve_neg().movedim(-1, 0), planar=False), None
         re, im = grad.unbind(-1)
         return join(re, im, ctx.planar), None
 
