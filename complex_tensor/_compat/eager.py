@@ -8,6 +8,8 @@ from torch import Tensor
 from torch.autograd import forward_ad
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from complex_tensor._compat.state import under_mode
+
 _KEY = torch._C.DispatchKey
 _WITHOUT_MEMORY = (_KEY.ZeroTensor, _KEY.Functionalize, _KEY.FuncTorchBatched, _KEY.Python)
 # Tensors have only a few dozen different sets of dispatch keys.
@@ -55,13 +57,7 @@ class Onlooker(OpInterceptor):
     is_complete = True
 
     def watch(self, function: Callable[[], Any]) -> Any:
-        # `with mode:` would also set flags that all threads share.
-        try:
-            torch._C._push_on_torch_dispatch_stack(self)
-            return function()
-        finally:
-            if current_onlooker() is self:
-                torch._C._pop_torch_dispatch_stack(None)
+        return under_mode(self, function)
 
     def look_away(self, function: Callable[[], Any]) -> Any:
         """If ``function`` raises, the mode stays away."""

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from complex_tensor._compat.autograd import base_of
+from complex_tensor._compat.dispatch import never_compile
 from complex_tensor._compat.state import with_grad
 from complex_tensor._compat.wrapper import has_views, swap_identities
 
@@ -20,6 +21,7 @@ def reshaping(name: str, view: Callable[..., Tensor | None] | None = None) -> Ca
     """The method ``name``, where ``view`` takes the same arguments and leaves ``z`` alone."""
     in_place, view = getattr(Tensor, name), view or getattr(Tensor, name.removesuffix("_"))
 
+    @never_compile
     def method(z: Any, /, *args: Any, **kwargs: Any) -> Any:
         base = base_of(z)
         if (

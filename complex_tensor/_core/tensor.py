@@ -17,6 +17,7 @@ from complex_tensor._compat.autograd import (
     recording_real_tensors,
 )
 from complex_tensor._compat.dispatch import OpOverload, never_compile, schema_of, tree_map
+from complex_tensor._compat.state import inference_mode
 from complex_tensor._compat.tracing import in_graph, prepare_tracing
 from complex_tensor._compat.wrapper import (
     NO_TORCH_FUNCTION,
@@ -176,7 +177,7 @@ class ComplexTensor(Protocols):
                 return grad
         elif type(grad) is not Tensor or grad.layout != torch.strided or grad.dtype != self.dtype:
             return grad
-        with torch.inference_mode(False), torch.enable_grad():
+        with inference_mode(False):
             if not isinstance(grad, ComplexTensor):
                 grad = ComplexTensor.from_interleaved(grad, copy=grad.requires_grad)
             grad = grad.cast_parts(self._parts.dtype)

@@ -21,6 +21,7 @@ from complex_tensor._compat.eager import (
     is_watched,
 )
 from complex_tensor._compat.products import autocast_off, is_any_autocast_enabled
+from complex_tensor._compat.state import without_grad
 from complex_tensor._core.operands import Form, as_operand, as_tensor, copy_parts, form_of
 from complex_tensor._core.tensor import ComplexTensor
 from complex_tensor._fused.casts import autocast_dtype, with_dtype
@@ -112,8 +113,7 @@ class FusedOp:
 
     def below_autograd(self, *tensors: Any) -> Any:
         """The call for an aten rule or a graph rewrite, whose derivative is already seen to."""
-        with torch.no_grad():
-            return self(*tensors)
+        return without_grad(self, *tensors)
 
     def launch(self, form: Form, *operands: Any) -> Sequence[Any]:
         """``forward`` on operands that fit, as the custom op where a tracer gets that."""

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from complex_tensor._compat.products import autocast_off
+from complex_tensor._compat.state import without_grad
 from complex_tensor._core.tensor import identity
 from complex_tensor._fused.replay import replayed
 from complex_tensor._kernels.pointwise import evaluate
@@ -41,8 +42,8 @@ def call_whole(op: Any, method: str, blanks: Sequence[Blank | None], *args: Any)
     sizes: list[torch.SymInt] = []
     call = json.dumps(_encode((blanks, op, method, args), tensors, sizes))
     name = op.name if method == "forward" else f"{op.name}_backward"
-    with torch.no_grad():
-        results = iter(getattr(torch.ops.complex_tensor, name).default(tensors, sizes, call))
+    whole = getattr(torch.ops.complex_tensor, name).default
+    results = iter(without_grad(whole, tensors, sizes, call))
     return [blank and blank.holding(next(results)) for blank in blanks]
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from complex_tensor._compat.state import with_grad
 from complex_tensor._core.operands import Form
 from complex_tensor._core.tensor import join
 from complex_tensor._formulas.pair import Pair, Value
@@ -32,10 +33,9 @@ def from_value(value: Value, form: Form) -> Tensor:
 def zeros_for(blank: Blank, subclass: bool, device: torch.device) -> Tensor:
     """Zeros like ``blank``, which require grad if they can."""
     options: Any = {"dtype": blank.dtype, "requires_grad": blank.dtype.is_floating_point}
-    with torch.enable_grad():
-        zeros = torch.zeros((), device=device, **options).expand(blank.shape)
-        value = zeros if blank.planar is None else Pair(zeros, zeros)
-        return from_value(value, Form(blank.dtype, subclass, bool(blank.planar)))
+    zeros = with_grad(torch.zeros((), device=device, **options).expand, blank.shape)
+    value = zeros if blank.planar is None else Pair(zeros, zeros)
+    return with_grad(from_value, value, Form(blank.dtype, subclass, bool(blank.planar)))
 
 
 def plain_gradients(

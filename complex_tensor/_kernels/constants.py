@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from complex_tensor._compat.eager import current_onlooker, is_watched
+from complex_tensor._compat.state import inference_mode
 from complex_tensor._kernels.runtime import can_launch
 
 # None is ever freed, since a CUDA graph may hold its address. Past the limits they are made anew.
@@ -23,7 +24,7 @@ def constant(key: Hashable, make: Callable[[], Tensor], user: Tensor) -> Tensor:
         if recording is not None:
             recording.keep(kept)
         return kept
-    with torch.inference_mode(False):
+    with inference_mode(False):
         made = make()
     if len(_constants) >= _MOST_CONSTANTS or made.numel() > _MOST_ELEMENTS:
         return made

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from complex_tensor import diffusion
 from complex_tensor._compat.eager import MODES, TRANSFORMS, current_cuda_stream, is_watched
+from complex_tensor._compat.state import inference_mode
 from complex_tensor._core.tensor import ComplexTensor, join, part_dtype_of
 from complex_tensor._parts.dtypes import widened
 from complex_tensor.nn.linear import Linear
@@ -205,5 +206,5 @@ def _cached_phasors(
     length: int, device: torch.device, stream: int | None, *settings: Any
 ) -> Tensor:
     """Each stream has its own, since nothing orders its reads with another's writes and frees."""
-    with torch.inference_mode(False):
+    with inference_mode(False):
         return _phasors(torch.arange(length, device=device), *settings)

@@ -10,6 +10,7 @@ import torch
 
 import complex_tensor
 from complex_tensor import ComplexTensor
+from complex_tensor._core.rule_table import forget_plans
 from tests.helpers import ours, randn
 
 PACKAGE = str(Path(complex_tensor.__file__).parent)
@@ -91,6 +92,7 @@ CALLS = {
     "a view of a native tensor": lambda z: ComplexTensor.from_interleaved(randn(2), copy=False),
     "pairs": lambda z: torch.view_as_complex(torch.view_as_real(z)),
     "a part in a transform": in_transform,
+    "a recorded call": lambda z: (forget_plans(), z.t(), z.t()),
     "a gradient": reads_a_native_gradient,
     "a cast": lambda z: complex_tensor.convert(torch.nn.ParameterList([z])).double(),
 }

@@ -91,12 +91,20 @@ def test_planar_memory_with_views_cannot_grow():
 
 @pytest.mark.parametrize("program", [reads_an_old_view, writes_to_an_old_view])
 def test_in_compiled_code(program):
-    compiled = torch.compile(lambda z: program(z, lambda v: v.t_()), backend="aot_eager")
+    compiled = torch.compile(
+        lambda z: program(z, lambda v: v.t_()), backend="aot_eager", fullgraph=True
+    )
     native = randn(3, 3, requires_grad=True)
     assert_same_run(
         value_and_gradient(lambda z, _: compiled(z), ours(native, "interleaved"), ""),
         value_and_gradient(program, native, "t"),
     )
+
+
+def test_after_a_graph_break():
+    native = randn(3, 4)
+    compiled = torch.compile(lambda z: z.conj().resize_(12), backend="aot_eager")
+    assert_matches(compiled(ours(native, "planar")), native.conj().view(12))
 
 
 def test_inside_a_transform():

@@ -19,7 +19,7 @@ def _row(patch):
     path, name = patch.test.split("::")
     target = patch.target if " " in patch.target or "`" in patch.target else f"`{patch.target}`"
     reason = patch.reason.replace("``", "`")
-    return f'| {target} | {reason} | {_versions(patch)} | [`{name}`](../{path}) |\n'
+    return f"| {target} | {reason} | {_versions(patch)} | [`{name}`](../{path}) |\n"
 
 
 def current_page():
