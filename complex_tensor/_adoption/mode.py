@@ -23,7 +23,13 @@ from complex_tensor._compat.dispatch import (
     tree_map,
 )
 from complex_tensor._compat.eager import has_memory
-from complex_tensor._compat.modes import RecomputedMode, current_mode, leave_to_eager
+from complex_tensor._compat.modes import (
+    DROPPED_ARGUMENTS,
+    RecomputedMode,
+    current_mode,
+    dropped_argument,
+    leave_to_eager,
+)
 from complex_tensor._compat.patching import PAIRS
 from complex_tensor._compat.state import under_mode
 from complex_tensor._compat.wrapper import stored_data
@@ -129,7 +135,16 @@ def _unchanged(function: Function, /, *args: Any, **kwargs: Any) -> Any:
     return function(*args, **kwargs)
 
 
+def _with_all_arguments(function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    kwargs = dropped_argument(function) | kwargs
+    if _survey((*args, *kwargs.values())) == _NATIVE:
+        return _on_native_values(function, args, kwargs)
+    return function(*args, **kwargs)
+
+
 def _from_real(function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    if _survey((*args, *kwargs.values())) & _OURS:
+        return function(*args, **kwargs)
     return _on_native_values(function, args, kwargs)
 
 
@@ -159,10 +174,7 @@ def _transform(function: Function, /, *args: Any, **kwargs: Any) -> Tensor:
     signal, out = args[0] if args else kwargs["input"], kwargs.get("out")
     dtype = getattr(signal, "dtype", None)
     if dtype not in (torch.float16, torch.bfloat16):
-        if _survey((*args, *kwargs.values())) == _NATIVE:
-            return _on_native_values(function, args, kwargs)
-        result = function(*args, **kwargs)
-        return _adopted(result) if out is None and result.is_complex() else result
+        return _from_real(function, *args, **kwargs)
 
     def widen(x: Any) -> Any:
         return x.float() if isinstance(x, Tensor) and x.dtype == dtype and x is not out else x
@@ -182,6 +194,7 @@ _HANDLERS: dict[Function, Function] = {
     **dict.fromkeys((Tensor.backward, torch.autograd.backward, torch.autograd.grad), _unchanged),
     **dict.fromkeys((torch.complex, torch.polar, torch.linalg.eig), _from_real),
     **dict.fromkeys((torch.view_as_complex, aten.view_as_complex.default), _view_as_complex),
+    **dict.fromkeys(DROPPED_ARGUMENTS, _with_all_arguments),
     stored_data.__set__: _take_memory,
     **dict.fromkeys((torch.stft, Tensor.stft, *_FFTS), _transform),
 }

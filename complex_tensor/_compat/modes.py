@@ -1,5 +1,6 @@
 """Torch's stack of function modes."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,12 @@ from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 from complex_tensor._compat.patching import Feature
 
 MODE = Feature("entering ComplexTensorMode")
+DROPPED_ARGUMENTS: dict[Any, str] = {
+    torch.nn.functional.l1_loss: "weight",
+    torch.chain_matmul: "out",
+    torch.Tensor.dim_order: "ambiguity_check",
+}
+"""Python functions of torch that hand a call to a function mode without one of its arguments."""
 
 
 class RecomputedMode(TorchFunctionMode):
@@ -34,6 +41,18 @@ def in_this_mode(function: Callable[..., Any]) -> Callable[..., Any]:
             return function(*args, **kwargs)
 
     return in_mode
+
+
+def dropped_argument(function: Callable[..., Any]) -> dict[str, Any]:
+    """That argument, from the frame of the call that was handed over."""
+    if torch.compiler.is_dynamo_compiling():
+        return {}  # Dynamo hands the call over itself, whole
+    name, found, frame = DROPPED_ARGUMENTS[function], {}, inspect.currentframe()
+    while frame is not None:  # The outermost is the user's; others come from modes above this one.
+        if frame.f_code is function.__code__:
+            found[name] = frame.f_locals[name]
+        frame = frame.f_back
+    return found
 
 
 def leave_to_eager() -> None:

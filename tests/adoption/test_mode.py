@@ -194,6 +194,18 @@ def test_view_sees_a_foreach_write_to_its_base(dtype, device):
     assert gradient.tolist() == [2, 2]
 
 
+@pytest.mark.filterwarnings("ignore:torch.chain_matmul is deprecated")
+def test_arguments_that_torch_hides_from_modes_still_count():
+    x, weight, out = torch.tensor([[1.0, 3.0]]), torch.tensor([[1.0, 0.0]]), torch.zeros(1, 1)
+    with ComplexTensorMode(), torch.device("cpu"):
+        assert torch.nn.functional.l1_loss(x, 0 * x, weight=weight) == 1
+        assert torch.nn.functional.l1_loss(x, 0 * x) == 2
+        torch.chain_matmul(x, x.mT, out=out)
+        with pytest.raises(RuntimeError, match="unique dim order"):
+            torch.empty(1, 1, 1, 1).dim_order(ambiguity_check=True)
+    assert out == 10
+
+
 def test_no_mode_is_on_in_the_backward_pass():
     z, seen = randn(2, requires_grad=True), []
     with ComplexTensorMode():

@@ -48,10 +48,12 @@ torch.vdot({z}.flatten(), {w}.flatten()) | torch.dot({z}.flatten(), {w}.flatten(
 torch.outer({z}.flatten()[:5], {w}.flatten()[:4]) | F.linear({z}, {w}) | torch.kron({z}, {w})
 F.linear({z}, {w}, {w}[:, 0]) | torch.addmm({z}[:, :1], {z}, {w}.mT, beta={c}, alpha=2)
 torch.einsum('...i,...i->...', {z}, {w}) | torch.einsum('...ij,...kj->...ki', {z}, {w}.conj())
-torch.einsum('bij,bkj->ik', {z}, {w}) | torch.einsum('ij,ajc->aic', {z}, {w})
+torch.einsum('bij,bkj->ik', {z}, {w})
+torch.einsum('ij,ajc->aic', {z}.flatten()[:4].view(2, 2), {w}.reshape(-1, 2, {power}))
 torch.einsum('i...,j...->ji...', {z}, {w}) | torch.tensordot({z}, {w}, ([{d}], [{d}]))
 torch.linalg.vecdot({z}, {w}, dim={d}) | F.conv1d({z}, {w}[:, None, :2], groups=len({w}))
-F.conv1d({z}, {w}, padding=1) | torch.linalg.solve({gram}, {w}) | torch.linalg.inv({gram})
+F.conv1d({z}[None], {w}[None, :, :3], padding=1)
+torch.linalg.solve({gram}, {w}) | torch.linalg.inv({gram})
 torch.cholesky_solve({w}, torch.linalg.cholesky({gram})) | torch.linalg.det({gram})
 """
 
