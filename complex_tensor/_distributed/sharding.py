@@ -34,10 +34,15 @@ def _after_all_gather(
     return wrap(pairs.movedim(-1, 0), planar=False), ()
 
 
-def _once_fsdp_is_patched(shard: ComplexTensor) -> Any:
-    FSDP.require()  # FSDP2 looks for the hook as soon as it shards a parameter
-    return MethodType(_before_all_gather, shard)
+class _OnceFSDPIsPatched:
+    """The method ``_before_all_gather``, which FSDP2 looks for as soon as it shards a parameter."""
+
+    def __get__(self, shard: ComplexTensor | None, owner: type) -> Any:
+        if shard is None:
+            return _before_all_gather
+        FSDP.require()
+        return MethodType(_before_all_gather, shard)
 
 
-ComplexTensor.fsdp_pre_all_gather = property(_once_fsdp_is_patched)  # type: ignore[attr-defined]
+ComplexTensor.fsdp_pre_all_gather = _OnceFSDPIsPatched()  # type: ignore[attr-defined]
 ComplexTensor.fsdp_post_all_gather = _after_all_gather  # type: ignore[attr-defined]
