@@ -9,7 +9,7 @@ from torch._dispatch.python import enable_python_dispatcher
 from torch._guards import detect_fake_mode
 from torch._subclasses.fake_tensor import is_fake
 from torch._subclasses.functional_tensor import dispatch_functionalize
-from torch.fx import Graph, Node
+from torch.fx import Graph, GraphModule, Node
 from torch.fx.node import map_arg
 from torch.utils._python_dispatch import _disable_current_modes
 
@@ -93,16 +93,13 @@ def usual_size(tensor: Tensor) -> float:
     return usual(tensor.numel())
 
 
-def emit_traced(
+def trace_function(
     origin: Node,
     function: Callable[..., Sequence[Any]],
     inputs: Sequence[Node],
     decompositions: Decompositions,
-) -> list[Any]:
-    """Put the functional ops of ``function(*inputs)`` before ``origin``, and return its results.
-
-    If ``function`` raises, the graph is unchanged.
-    """
+) -> GraphModule:
+    """The functional ops of ``function(*inputs)``, for the graph of ``origin``."""
     # Imported late because it loads SymPy.
     from torch.fx.experimental.proxy_tensor import make_fx
 
@@ -118,6 +115,25 @@ def emit_traced(
         functional = dispatch_functionalize(function)
         traced = make_fx(lambda *args: functional(*args), decompositions)(*values)
     traced.graph.eliminate_dead_code()
+    return traced
+
+
+def emit_traced(
+    origin: Node,
+    function: Callable[..., Sequence[Any]],
+    inputs: Sequence[Node],
+    decompositions: Decompositions,
+) -> list[Any]:
+    return emit_graph(origin, trace_function(origin, function, inputs, decompositions), inputs)
+
+
+def emit_graph(
+    origin: Node, traced: GraphModule, inputs: Sequence[Node], is_repeat: bool = False
+) -> list[Any]:
+    """Put the ops of ``traced`` before ``origin``, and return its results.
+
+    A repeat gets fake values of its own, since passes tell by those which nodes share memory.
+    """
     copies = dict(zip(traced.graph.find_nodes(op="placeholder"), inputs, strict=True))
     with origin.graph.inserting_before(origin):
         for node in traced.graph.nodes:
@@ -126,8 +142,16 @@ def emit_traced(
             elif node.op == "call_function":
                 args, kwargs = map_arg((node.args, node.kwargs), copies.__getitem__)
                 copies[node] = origin.graph.call_function(node.target, args, kwargs)
-                copies[node].meta.update(node.meta)
+                copies[node].meta.update(
+                    {
+                        key: x
+                        for key, x in node.meta.items()
+                        if not (is_repeat and key in _INHERITED)
+                    }
+                )
                 inherit(copies[node], origin)
+                if is_repeat:
+                    copies[node].meta["val"] = _fake_call(origin, node.target, args, kwargs)
     results: Any = traced.graph.output_node().args[0]
     return list(map_arg(results, copies.__getitem__))
 
@@ -162,6 +186,11 @@ def is_incoming_gradient(node: Node) -> bool:
 def ask_to_store(node: Node) -> None:
     """Have Inductor write the value of ``node`` to memory."""
     node.meta["inductor_realize_to_strides"] = True
+
+
+def calls_behind(node: Node) -> list[str]:
+    """Names for the calls that Dynamo traced this node from, the innermost last."""
+    return [name for name, _ in node.meta.get("source_fn_stack", ())]
 
 
 def is_in_backward_pass(node: Node) -> bool:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.fx import Graph, Node
+from torch.fx import Graph, GraphModule, Node
 from torch.fx.node import map_arg
 
 from complex_tensor._compat.dispatch import (
@@ -26,18 +26,26 @@ from complex_tensor._compat.graphs import (
     constant_pairs,
     emit,
     emit_constant,
-    emit_traced,
+    emit_graph,
     is_incoming_gradient,
+    trace_function,
     value_of,
 )
 from complex_tensor._compile.aliasing import (
     base_node,
+    hide_bases,
     is_overwritten,
     is_read_by_address,
     viewed_node,
 )
 from complex_tensor._compile.factories import from_real
-from complex_tensor._compile.strides import in_order, inverse, is_dense, memory_order
+from complex_tensor._compile.rewrites import rewrite_graph
+from complex_tensor._compile.strides import (
+    emit_complex_view,
+    in_order,
+    is_dense,
+    memory_order,
+)
 from complex_tensor._core.operands import is_complex, parts_of
 from complex_tensor._core.rule_table import rule_table
 from complex_tensor._core.tensor import split, wrap
@@ -48,7 +56,7 @@ from complex_tensor._rules.fallback import MAY_CONJUGATE
 aten = torch.ops.aten
 
 _REASON = "complex_tensor_reason"
-_LIBRARY = "a library call"
+LIBRARY = "a library call"
 
 
 class NativeOp(NamedTuple):
@@ -74,11 +82,24 @@ def lower(graph: Graph, decompositions: Decompositions) -> list[NativeOp]:
         elif _involves_complex(node):
             lowering.visit(node)
     graph.eliminate_dead_code()
-    return [
-        NativeOp(str(node.target), node.meta.get(_REASON, _LIBRARY))
+    return [NativeOp(str(node.target), reason) for node, reason in native_nodes(graph).items()]
+
+
+def lower_for_running(graph: Graph, decompositions: Decompositions) -> list[NativeOp]:
+    """All that ``complex_tensor.compile`` does to an aten graph."""
+    rewrite_graph(graph, decompositions)
+    native = lower(graph, decompositions)
+    hide_bases(graph)
+    return native
+
+
+def native_nodes(graph: Graph) -> dict[Node, str]:
+    """The complex ops of a lowered graph, with the reason for each."""
+    return {
+        node: node.meta.get(_REASON, LIBRARY)
         for node in graph.nodes
         if node.op == "call_function" and _involves_complex(node) and _computes(node)
-    ]
+    }
 
 
 def is_lowered_whole(op: OpOverload, args: Any, kwargs: Any) -> bool:
@@ -127,7 +148,7 @@ def _obstacle(node: Node) -> str | None:
     if not isinstance(op, OpOverload):
         return "not an aten op; graphs inside it are lowered on their own"
     if _is_library_call(op):
-        return _LIBRARY
+        return LIBRARY
     if schema_of(op).is_mutable:
         return "a write to an input"
     if node.meta.get("unbacked_bindings"):
@@ -170,6 +191,7 @@ def _as_traced(result: Any, traced: Any) -> Any:
 class _Lowering:
     def __init__(self, decompositions: Decompositions) -> None:
         self.decompositions = decompositions
+        self.traces: dict[str, GraphModule] = {}
         self.parts: dict[Node, _Parts] = {}
 
     def visit(self, node: Node) -> None:
@@ -224,7 +246,13 @@ class _Lowering:
             return [_as_traced(*pair) for pair in zip(results, expected, strict=True)]
 
         inputs = [source.node for source in sources.values()]
-        return emit_traced(node, run, inputs, self.decompositions)
+        key = _signature(node, sources)
+        if key in self.traces:
+            return emit_graph(node, self.traces[key], inputs, is_repeat=True)
+        trace = trace_function(node, run, inputs, self.decompositions)
+        if key is not None:
+            self.traces[key] = trace
+        return emit_graph(node, trace, inputs)
 
     def _adopt(self, node: Node, result: Any) -> None:
         """Make ``result`` stand for ``node``, which has one value."""
@@ -251,13 +279,24 @@ class _Lowering:
         return self.parts[z]
 
 
+def _signature(node: Node, sources: dict[Node, _Parts]) -> str | None:
+    """Equal for nodes whose rules would be traced alike. None for symbolic sizes and constants."""
+    facts: list[Any] = []
+    for x in tree_leaves(value_of([node, *(each.node for each in sources.values())])):
+        if not isinstance(x, Tensor) or getattr(x, "constant", None) is not None:
+            return None
+        numbers = (*x.shape, *x.stride(), x.storage_offset())
+        if not all(type(number) is int for number in numbers):
+            return None
+        facts.append((numbers, x.dtype, x.device, x.is_conj(), x.is_neg()))
+    places = {x: ("input", place, each.conj) for place, (x, each) in enumerate(sources.items())}
+    kinds = [value_of(x).dtype for x in sources]
+    return repr((node.target, map_arg((node.args, node.kwargs), places.get), kinds, facts))
+
+
 def _native_view(node: Node, parts: Node) -> Node:
-    # Inductor copies the operand of `view_as_complex` unless it is contiguous.
-    order = memory_order(value_of(node))
-    pairs = emit(node, aten.permute.default, parts, [*(dim + 1 for dim in order), 0])
-    native = emit(node, aten.view_as_complex.default, pairs)
-    if order != sorted(order):
-        native = emit(node, aten.permute.default, native, inverse(order))
+    pairs = emit(node, aten.permute.default, parts, [*range(1, value_of(parts).dim()), 0])
+    native = emit_complex_view(node, pairs, memory_order(value_of(node)))
     return emit(node, aten._conj.default, native) if value_of(node).is_conj() else native
 
 

@@ -20,6 +20,7 @@ from complex_tensor._compile.aliasing import (
 from complex_tensor._compile.followers import CONVERT, RESHAPES, Known, Unpacked, follow
 from complex_tensor._compile.storing import choose_stored_values
 from complex_tensor._compile.strides import (
+    emit_complex_view,
     emit_contiguous,
     emit_in_order,
     emit_permuted,
@@ -36,6 +37,9 @@ def cancel_packs(graph: Graph) -> None:
     """Let readers of a part bypass the pack, and leave packs only where memory is needed."""
     for node in graph.find_nodes(op="call_function", target=aten.unbind.int):
         _select_each(node)
+    for node in graph.find_nodes(op="call_function", target=aten.view_as_complex.default):
+        if (order := memory_order(value_of(node))) != sorted(order):
+            node.replace_all_uses_with(emit_complex_view(node, node.all_input_nodes[0], order))
     known: Known = {}
     for node in list(graph.nodes):
         if node.target is PACK:

@@ -52,3 +52,10 @@ def emit_in_order(origin: Node, x: Node, order: list[int]) -> Node:
     """``in_order`` for a node."""
     dense = emit_contiguous(origin, emit_permuted(origin, x, order))
     return emit_permuted(origin, dense, inverse(order))
+
+
+def emit_complex_view(origin: Node, pairs: Node, order: list[int]) -> Node:
+    """``view_as_complex``, in memory ``order``, since Inductor makes its operand contiguous."""
+    dense = emit_permuted(origin, pairs, [*order, len(order)])
+    native = emit(origin, torch.ops.aten.view_as_complex.default, dense)
+    return emit_permuted(origin, native, inverse(order))

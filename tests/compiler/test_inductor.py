@@ -221,3 +221,12 @@ def test_the_triton_scheduler_makes_one_loop_of_each_step_of_a_stencil():
     inputs = randn(64, 64), randn(64)
     with config.patch(force_pointwise_cat=True):  # as on a GPU
         assert len(_scheduled(complex_tensor.compile(function), *inputs)) == 3
+
+
+def test_the_triton_scheduler_gets_no_copy_of_a_complex_tensor():
+    def dtypes(loop):
+        return {each.node.get_dtype() for each in loop.get_nodes()}
+
+    compiled = torch.compile(lambda z: torch.cholesky_solve(z * 2, torch.linalg.cholesky(z)))
+    z = Way("planar").tensor(randn(3, 20, 20, requires_grad=True))
+    assert set().union(*_scheduled(compiled, z, inspect=dtypes)) == {torch.float64}
