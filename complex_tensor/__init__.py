@@ -21,7 +21,7 @@ from complex_tensor._rules.pointwise import register_pointwise
 from complex_tensor._rules.products import register_binary_nonlinear
 from complex_tensor._rules.register import register_complex
 from complex_tensor._rules.simple import register_simple
-from complex_tensor.compiler import compile
+from complex_tensor.compiler import compile, explain
 
 __all__ = [
     "ComplexTensor",
@@ -31,6 +31,7 @@ __all__ = [
     "compiler",
     "convert",
     "diffusion",
+    "explain",
     "fft",
     "from_saved",
     "linear_recurrence",

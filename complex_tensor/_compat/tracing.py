@@ -20,6 +20,12 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 substituted_state = _reparametrize_module
 
 
+def uncompiled(function: Any) -> Any:
+    """What was given to ``torch.compile``, or ``function`` itself if it is not compiled."""
+    names = ("_orig_mod", "_torchdynamo_orig_callable")
+    return next((getattr(function, name) for name in names if hasattr(function, name)), function)
+
+
 def still_exporting() -> Any:
     """A context in which ``is_exporting()`` holds, for work on a graph that export has made."""
     from torch._export.utils import _compiling_state_context  # which loads SymPy

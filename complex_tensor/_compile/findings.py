@@ -1,0 +1,184 @@
+"""What became of each complex op in one call, and the fix for those that are slow."""
+
+import re
+import traceback
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from enum import Enum
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch.fx import Graph, GraphModule, Node
+
+from complex_tensor._compat.dispatch import OpOverload, as_rule, never_compile, tree_leaves
+from complex_tensor._compat.eager import OpInterceptor
+from complex_tensor._compat.graphs import Decompositions, calls_behind, example_of
+from complex_tensor._compat.inductor import BACKEND_NAME, compile_with_backend
+from complex_tensor._compile.lowering import LIBRARY, NativeOp, lower_for_running, native_nodes
+from complex_tensor._compile.rewrites import substitute_calls
+from complex_tensor._core.operands import is_complex
+from complex_tensor._core.rule_table import rule_table
+from complex_tensor._core.tensor import ComplexTensor, is_planar
+from complex_tensor._kernels.paths import record_paths
+
+
+class Fate(Enum):
+    """A heading of the report, and its advice."""
+
+    FUSED = "fused into generated code", ""
+    KERNEL = "on real kernels", ""
+    LIBRARY = "in torch's FFT or linear algebra library", ""
+    FALLBACK = (
+        "fell back to a native complex op",
+        "Add a rule with complex_tensor.register_complex, or compute it with other ops.",
+    )
+    COPIED = (
+        "copied between layouts for a library call",
+        "Use the interleaved layout: ComplexTensor.from_interleaved(z), in float32 or float64.",
+    )
+    NATIVE = (
+        "ran natively, outside any compiled graph",
+        "Remove the graph break, or pass ComplexTensors, or call it under ComplexTensorMode().",
+    )
+    BREAK = "graph breaks", "Move that code out of the function; fullgraph=True gives details."
+
+
+class Finding(NamedTuple):
+    fate: Fate
+    name: str
+    reason: str = ""
+    place: str = ""
+
+
+class Record:
+    def __init__(self) -> None:
+        self.findings: Counter[Finding] = Counter()
+        self.native_ops: list[NativeOp] = []
+        self.in_graph = False
+
+
+_record: ContextVar[Record] = ContextVar("record")
+_LIBRARIES = tuple(str(Path(path).parent) for path in (torch.__file__, Path(__file__).parent))
+_KERNELS = re.compile(r"complex_tensor\.(?!pack|copy_pairs)|aten\.(\w*mm|conv\w*|_scaled_dot\w*)\.")
+
+
+@contextmanager
+def recording() -> Iterator[Record]:
+    token = _record.set(Record())
+    try:
+        yield _record.get()
+    finally:
+        _record.reset(token)
+
+
+def _place(frames: list[tuple[str, Any]]) -> str:
+    """The innermost of these files and lines that is the user's."""
+    own = [(path, line) for path, line in frames if not path.startswith((*_LIBRARIES, "<frozen"))]
+    return f"{Path(own[-1][0]).name}:{own[-1][1]}" if own else ""
+
+
+def _traced_place(node: Node) -> str:
+    return _place(re.findall(r'File "(.*)", line (\d+)', node.stack_trace or ""))
+
+
+@dataclass(frozen=True)
+class RecordingBackend:
+    """Lowers as ``complex_tensor.compile`` does, and runs the result op by op.
+
+    Dynamo reuses its graphs for an equal backend, so each reports what it holds whenever it runs.
+    """
+
+    rules: str
+
+    __name__ = BACKEND_NAME
+
+    def __call__(self, module: GraphModule, inputs: list[Any]) -> Callable[..., Any]:
+        nodes = filter(_computes, module.graph.nodes)
+        calls = {call: _call_name(node) for node in nodes for call in calls_behind(node)[-1:]}
+        found: list[Finding] = []
+        native: list[NativeOp] = []
+        ending = getattr(module, "compile_subgraph_reason", None)
+        if ending is not None and ending.graph_break:
+            place = _place([(each.filename, each.lineno) for each in ending.user_stack])
+            found.append(Finding(Fate.BREAK, ending.reason.strip().splitlines()[0], place=place))
+
+        def lower(graph: Graph, decompositions: Decompositions) -> None:
+            native.extend(lower_for_running(graph, decompositions))
+            for node, reason in native_nodes(graph).items():
+                if reason == LIBRARY:
+                    found.append(Finding(Fate.LIBRARY, str(node.target)))
+                else:
+                    found.append(
+                        Finding(Fate.FALLBACK, str(node.target), reason, _traced_place(node))
+                    )
+                for call in calls_behind(node):
+                    calls.pop(call, None)
+            for node in graph.nodes:
+                if _KERNELS.match(str(node.target)):
+                    names = [calls.pop(call) for call in calls_behind(node) if call in calls]
+                    found.extend(Finding(Fate.KERNEL, name) for name in names)
+
+        substitute_calls(module)
+        compiled = compile_with_backend(module, inputs, "eager", {}, lower)
+        found.extend(Finding(Fate.FUSED, name) for name in calls.values())
+
+        def run(*args: Any) -> Any:
+            record = _record.get()
+            record.findings.update(found)
+            record.native_ops += native
+            try:
+                record.in_graph = True
+                return compiled(*args)
+            finally:
+                record.in_graph = False
+
+        return run
+
+
+def _computes(node: Node) -> bool:
+    results = [x for x in tree_leaves(example_of(node)) if isinstance(x, torch.Tensor)]
+    is_new = node.op.startswith("call") and any(x._base is None for x in results)
+    return is_new and any(map(is_complex, tree_leaves(example_of([node, *node.all_input_nodes]))))
+
+
+def _call_name(node: Node) -> str:
+    return str(getattr(node.target, "__name__", node.target))
+
+
+class EagerOps(OpInterceptor):
+    """Records the complex ops that run outside compiled graphs."""
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        return True
+
+    @never_compile
+    def __torch_dispatch__(
+        self, op: OpOverload, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        with record_paths() as paths:
+            result = as_rule(op)(*args, **(kwargs or {}))
+        record = _record.get(None)
+        if record is not None and not record.in_graph and not op.is_view:
+            values = [x for x in tree_leaves((args, kwargs, result)) if is_complex(x)]
+            if values or op.namespace == "complex_tensor":
+                record.findings[_eager_finding(op, values, paths)] += 1
+        return result
+
+
+def _eager_finding(op: OpOverload, values: list[Any], paths: set[str]) -> Finding:
+    ours = [z for z in values if isinstance(z, ComplexTensor)]
+    if (ours or not values) and "native" not in paths:
+        return Finding(Fate.KERNEL, str(op))
+    place = _place([(each.filename, each.lineno) for each in traceback.extract_stack()])
+    if not ours:
+        return Finding(Fate.NATIVE, str(op), place=place)
+    if op not in rule_table():
+        return Finding(Fate.FALLBACK, str(op), "it has no rule", place)
+    if any(is_planar(z) or z.part_dtype.itemsize < 4 for z in ours):
+        return Finding(Fate.COPIED, str(op), place=place)
+    return Finding(Fate.LIBRARY, str(op))

@@ -1,0 +1,68 @@
+import re
+
+import pytest
+import torch
+
+import complex_tensor
+from tests.compiler.test_lowering import twice
+from tests.helpers import ours, randn
+
+
+@pytest.fixture
+def sections(capsys):
+    def explain(*args, **kwargs):
+        complex_tensor.explain(*args, **kwargs)
+        title, *rest = re.split(r"\n  (\S.*):\n", capsys.readouterr().out)
+        return {"title": title} | {
+            name.split()[0]: text for name, text in zip(rest[::2], rest[1::2], strict=True)
+        }
+
+    return explain
+
+
+@torch.compiler.disable
+def skipped(z):
+    return z.tanh()
+
+
+def program(z, w, *, scale):
+    product = (z * scale).exp() @ w.mT
+    return torch.linalg.eigvals(twice(skipped(product))) + 1
+
+
+def test_a_compiled_call(sections):
+    for _ in range(2):  # the second finds its graphs compiled
+        found = sections(program, randn(20, 20), randn(20, 20), scale=2j)
+        assert "complex_tensor.compile" in found["title"]
+        assert found["fused"].split() == ["mul,", "exp,", "add"]
+        assert found["on"].split() == ["matmul"]
+        assert "linalg_eig" in found["in"]
+        assert re.search(
+            r"twice.* at test_explain.py:\d+ - it has no rule\n.*register_", found["fell"]
+        )
+        line = skipped.__wrapped__.__code__.co_firstlineno + 2
+        assert f"aten.tanh.default at test_explain.py:{line}\n    Fix" in found["ran"]
+        assert "disable" in found["graph"]
+
+
+@pytest.mark.filterwarnings("ignore::complex_tensor.FallbackWarning")
+def test_an_eager_call(sections, layout):
+    z = ours(randn(20, 20), layout)
+    with complex_tensor.set_strict(False):
+        found = sections(program, z, z, scale=2j)
+    assert "eager" in found["title"] and not {"fused", "ran", "graph"} & set(found)
+    assert "aten.tanh.default" in found["on"] and "twice" in found["fell"]
+    assert "linalg_eig" in found["copied" if layout == "planar" else "in"]
+
+
+def test_a_compiled_module_with_converted_weights(sections):
+    module = complex_tensor.convert(torch.nn.Conv1d(2, 2, 1, dtype=torch.complex128))
+    assert "convolution" in sections(module, randn(1, 2, 3))["on"]
+    found = sections(torch.compile(module), randn(1, 2, 3))
+    assert "complex_tensor.compile" in found["title"] and "conv1d" in found["on"]
+
+
+def test_real_code_and_a_bad_argument(sections):
+    assert sections(lambda x: x * 2, torch.ones(2))["title"].endswith("none\n")
+    with pytest.raises(TypeError, match="fn must be"):
+        complex_tensor.explain(3)
