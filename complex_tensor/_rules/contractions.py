@@ -8,6 +8,7 @@ from torch import Tensor
 
 from complex_tensor._compat.dispatch import OpOverload, intercept
 from complex_tensor._compat.eager import holds
+from complex_tensor._core.tensor import part_dtype_of
 from complex_tensor._fused.casts import autocast_dtype, with_dtype
 from complex_tensor._fused.replay import Replayer
 from complex_tensor._kernels.nvrtc import runs_cuda_c
@@ -51,7 +52,9 @@ def _einsum(
     proceed: Handler, equation: str, tensors: Sequence[Tensor], *, path: Sequence[int] | None = None
 ) -> Tensor:
     tensors, steps = list(_autocast(aten.einsum.default, tensors)), None
-    if runs_cuda_c(tensors[0].device):
+    # Among more than two, whether dtypes may differ depends on which pairs have a sum.
+    is_uniform = len(tensors) == 2 or len({part_dtype_of(x) for x in tensors}) == 1
+    if is_uniform and runs_cuda_c(tensors[0].device):
         spans = tuple([tuple([not holds(size == 1) for size in x.shape]) for x in tensors])
         steps = for_einsum(equation, spans, None if path is None else tuple(path))
     if not steps or (len(steps) == 1 and not steps[0].op.takes(*tensors)):

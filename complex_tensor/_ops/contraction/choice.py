@@ -14,7 +14,12 @@ def is_thin(sizes: Sequence[int], dtype: torch.dtype) -> bool:
     """Whether the kernels are the quicker for the ``sizes`` batch, rows, columns and depth."""
     if is_small(sizes):
         return True
-    return is_bound_by_memory(sizes) or (dtype == torch.float32 and _reuse(sizes) <= 48)
+    batch, *sides = _known(sizes)
+    if dtype.itemsize == 2 and batch == 1:
+        # The library is at its best on a few rows times a large matrix.
+        shortest, middle, _ = sorted(sides)
+        return is_bound_by_memory(sizes) and (shortest < 4 or middle < 1024)
+    return is_bound_by_memory(sizes) or (dtype != torch.float64 and _reuse(sizes) <= 48)
 
 
 def is_small(sizes: Sequence[int]) -> bool:
@@ -25,7 +30,7 @@ def is_small(sizes: Sequence[int]) -> bool:
 def count_pieces(sizes: Sequence[int], dtype: torch.dtype, device: torch.device) -> int:
     """How many 16-bit numbers stand for a part on tensor cores, or 0 where those do not pay."""
     if dtype.itemsize == 2:
-        return int(min(sizes[1:]) > 8)
+        return int(min(sizes[1:]) >= 8)
     has_depth = sizes[-1] >= 24 and _reuse(sizes) > 14
     return 3 if dtype == torch.float32 and has_depth and has_fast_cores(device) else 0
 

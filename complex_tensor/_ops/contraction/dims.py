@@ -44,12 +44,16 @@ def merged(dims: Iterable[Dim]) -> tuple[Dim, ...]:
     return tuple(kept)
 
 
-def by_role(dims: Sequence[Dim], sizes: Sequence[int]) -> tuple[int, ...]:
-    """The products of ``sizes``, which has an entry for each dim, over the dims of each role."""
+def by_role(roles: Sequence[int], sizes: Iterable[int]) -> tuple[int, ...]:
+    """For each role, the product of the ``sizes`` of the dims that have it."""
     totals = [1] * 4
-    for dim, size in zip(dims, sizes, strict=True):
-        totals[dim.role] *= size
+    for role, size in zip(roles, sizes, strict=True):
+        totals[role] *= size
     return tuple(totals)
+
+
+def matrix_sizes(dims: Sequence[Dim]) -> tuple[int, ...]:
+    return by_role([dim.role for dim in dims], [dim.size for dim in dims])
 
 
 def elements(dims: Sequence[Dim], tensor: int) -> int:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 
 from complex_tensor._kernels.nvrtc import C_TYPES, NUMBERS, CudaLaunch
-from complex_tensor._ops.contraction.choice import is_small
+from complex_tensor._ops.contraction.choice import count_pieces, is_small
 from complex_tensor._ops.contraction.dims import (
     ADDEND,
     DEPTH,
@@ -20,6 +20,7 @@ from complex_tensor._ops.contraction.dims import (
     Dim,
     by_role,
     elements,
+    matrix_sizes,
     memory_order,
     merged,
 )
@@ -29,7 +30,7 @@ from complex_tensor._ops.contraction.tiles import (
     choose_share,
     choose_tile,
     count_splits,
-    counts,
+    count_tiles,
 )
 from complex_tensor._parts.dtypes import widened
 
@@ -61,16 +62,17 @@ class Plan(NamedTuple):
 @functools.lru_cache(maxsize=1024)
 def plan(dims: tuple[Dim, ...], tensors: tuple[Storage, ...], device: torch.device) -> Plan:
     """For merged ``dims``, whose strides count real numbers."""
-    sizes = by_role(dims, [dim.size for dim in dims])
-    if is_small(sizes):
-        return Plan(_direct(dims, tensors, device, sizes[DEPTH]))
-    limits = _limits(dims, tensors, device)
-    dims = _in_grid_order(dims)
-    tile = choose_tile(dims, limits)
-    tiles = by_role(dims, counts(dims, tile))
-    splits = count_splits(math.prod(tiles[:DEPTH]), tiles[DEPTH], limits)
+    if is_small(matrix_sizes(dims)):
+        return Plan(_direct(dims, tensors, device))
+    dims, width = (
+        _in_grid_order(dims),
+        tensors[LEFT].dtype.itemsize * (1 + (tensors[LEFT].form == "PAIRS")),
+    )
+    tile, limits = choose_tile(dims, width, _limits(dims, tensors, device))
+    blocks, steps = count_tiles([dim.role for dim in dims], [dim.size for dim in dims], tile)
+    splits = count_splits(blocks, steps, limits)
     if splits == 1:
-        return Plan(_tiled(dims, tensors, device, tile, limits))
+        return Plan(_tiled(dims, tensors, device, tile, limits, (blocks, 1)))
 
     wide, is_real = widened(tensors[OUT].dtype), tensors[OUT].form == "REAL"
     partial, absent = Storage(wide, "REAL" if is_real else "PAIRS"), Storage(wide)
@@ -81,20 +83,25 @@ def plan(dims: tuple[Dim, ...], tensors: tuple[Storage, ...], device: torch.devi
         second.append(Dim(size, (stride, 0, strides[ADDEND], strides[OUT])))
         stride *= size
     writes = (*tensors[:ADDEND], absent, partial)
-    launch = _tiled(first, writes, device, tile, limits, splits, stride)
+    launch = _tiled(first, writes, device, tile, limits, (blocks, splits), stride)
     adds = merged([*second, Dim(splits, (stride, 0, 0, 0))])
-    finish = _direct(adds, (partial, absent, *tensors[ADDEND:]), device, splits)
+    finish = _direct(adds, (partial, absent, *tensors[ADDEND:]), device)
     return Plan(launch, splits * stride, finish)
 
 
-def _limits(dims: Sequence[Dim], tensors: Sequence[Storage], device: torch.device) -> Limits:
+def _limits(dims: Sequence[Dim], tensors: Sequence[Storage], device: torch.device) -> list[Limits]:
     processors = 4
     if device.type == "cuda":
         processors = torch.cuda.get_device_properties(device).multi_processor_count
-    blocks, left = 4 * processors, tensors[LEFT]
+    blocks, (left, right) = 4 * processors, tensors[:ADDEND]
     if left.dtype == torch.float64:
-        return Limits(128, 1024, 8, blocks)
-    return Limits(128, 2048, 16, blocks)
+        return [Limits(128, 1024, 8, blocks)]
+    plain, pieces = Limits(128, 2048, 16, blocks), 0
+    if left.dtype == right.dtype and {left.form, right.form} <= {"PAIRS", "PLANES"}:
+        pieces = count_pieces(matrix_sizes(dims), left.dtype, device)
+    if pieces == 3:  # Its blocks need twice the registers.
+        return [plain, Limits(128, 2048, 32, blocks // 2, pieces)]
+    return [plain._replace(pieces=pieces)]
 
 
 def _in_grid_order(dims: Sequence[Dim]) -> tuple[Dim, ...]:
@@ -103,15 +110,13 @@ def _in_grid_order(dims: Sequence[Dim]) -> tuple[Dim, ...]:
     return tuple(sorted(dims, key=lambda dim: (dim.role == DEPTH, dim.strides[largest])))
 
 
-def _direct(
-    dims: Sequence[Dim], tensors: Sequence[Storage], device: torch.device, depth: int
-) -> CudaLaunch:
-    results = elements(dims, OUT)
+def _direct(dims: Sequence[Dim], tensors: Sequence[Storage], device: torch.device) -> CudaLaunch:
+    results, depth = elements(dims, OUT), matrix_sizes(dims)[DEPTH]
     lanes = 1 if depth <= 16 or (depth <= 32 and results > 2**14) else 8 if depth <= 128 else 32
     dims = sorted(dims, key=lambda dim: dim.strides[OUT] or math.inf)
     dims = dims or [Dim(1, (0, 0, 0, 1))]
     grid = (-(-results * lanes // 128),)
-    return _launch(_DIRECT, str(lanes), dims, tensors, device, grid, (128, 0))
+    return _launch(_DIRECT, str(lanes), dims, tensors, device, grid, (128, 0, 2))
 
 
 def _tiled(
@@ -120,23 +125,26 @@ def _tiled(
     device: torch.device,
     tile: tuple[int, ...],
     limits: Limits,
-    splits: int = 1,
+    grid: tuple[int, int],
     split_stride: int = 0,
 ) -> CudaLaunch:
-    extents = by_role(dims, tile)
+    roles = tuple(dim.role for dim in dims)
+    extents = by_role(roles, tile)
     share = choose_share(extents, limits)
     assert share is not None
     orders = tuple(tuple(memory_order(dims, tensor)) for tensor in ROLES_OF)
-    staging = stage(tuple(dim.role for dim in dims), tile, orders, share, limits.threads)
+    staging = stage(roles, tile, orders, share, limits.threads)
     whole = [extent == dim.size for dim, extent in zip(dims, tile, strict=True)]
-    ragged = [dim.size % extent > 0 for dim, extent in zip(dims, tile, strict=True)]
+    ragged = [
+        dim.role == DEPTH and dim.size % extent > 0 for dim, extent in zip(dims, tile, strict=True)
+    ]
     work = (share.rows, share.columns, extents[DEPTH], share.pieces)
     constants = (*staging[:-3], staging[-3:], tile, whole, ragged, *work)
     given = f"struct Given {{ static DEVICE constexpr Plan plan() {{ return {_c(constants)}; }} }};"
-    grid = (math.prod(by_role(dims, counts(dims, tile))[:DEPTH]), splits)
     number = 2 * widened(tensors[OUT].dtype).itemsize
     held = (staging.left.size + staging.right.size) * (4 * share.pieces or number)
-    block = (staging.threads, max(held, staging.out.size * number))
+    at_once = 3 if share.pieces == 3 and share.rows * share.columns <= 16 else 2
+    block = (staging.threads, max(held, staging.out.size * number), at_once)
     return _launch(
         f"{_CORES}\n{_TILED}\n{given}", "Given", dims, tensors, device, grid, block, split_stride
     )
@@ -155,11 +163,11 @@ def _launch(
     tensors: Sequence[Storage],
     device: torch.device,
     grid: Sequence[int],
-    block: tuple[int, int],
+    block: tuple[int, int, int],
     split_stride: int = 0,
 ) -> CudaLaunch:
-    """``block`` counts a block's threads and its bytes of shared memory."""
-    threads, shared = block
+    """``block`` has a block's threads, its shared bytes, and how many must fit a processor."""
+    threads, shared, at_once = block
     numbers = {"split": split_stride} | {f"size{at}": dim.size for at, dim in enumerate(dims)}
     pointers, arguments, reach = [], [], max(numbers.values())
     for tensor, (name, storage) in enumerate(zip(_NAMES, tensors, strict=True)):
@@ -171,7 +179,6 @@ def _launch(
         pointers.append(f"{element}* {'__restrict__ ' * (tensor == ADDEND)}{name}")
         kind = f"Tensor<{element}, {storage.form}, {_c(storage.conj)}>"
         arguments.append(f"{kind}{{{name}, {name}_part, {_c(list(strides))}}}")
-    # A tile may overhang its tensor by as much as the tensor's own size.
     index = "int" if 2 * reach + grid[-1] * split_stride < 2**31 else "long long"
     source = f"""{NUMBERS}
 typedef {C_TYPES[widened(tensors[OUT].dtype)]} Wide;
@@ -179,7 +186,7 @@ typedef {index} Index;
 constexpr int RANK = {len(dims)}, KEPT = {sum(dim.role != DEPTH for dim in dims)};
 {_OPERANDS}
 {body}
-extern "C" __global__ void __launch_bounds__({threads}, {max(1, 384 // threads)}) contraction(
+extern "C" __global__ void __launch_bounds__({threads}, {at_once}) contraction(
     {", ".join([*pointers, *(f"{index} {name}" for name in numbers)])}) {{
   const Index size[] = {_c([f"size{at}" for at in range(len(dims))])};
   contract<{variant}>({", ".join(arguments)}, size, split);

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from complex_tensor._kernels.paths import note_path
 from complex_tensor._kernels.pointwise.operands import memory
-from complex_tensor._ops.contraction.dims import OUT, Dim, merged
+from complex_tensor._ops.contraction.dims import Dim, merged
 from complex_tensor._ops.contraction.kernels import Storage, plan
 from complex_tensor._parts.dtypes import widened
 from complex_tensor._parts.layout import Blank, Split
@@ -26,7 +26,8 @@ def contract(
     """
     note_path("cuda")
     device = memory(left).device
-    values = (left, right, addend, blank.empty(device))
+    out: Value = blank.empty(device)
+    values = (left, right, addend, out)
     memories = [None if x is None else memory(x) for x in values]
     sizes: dict[int, int] = {}
     strides: dict[int, list[int]] = {}
@@ -43,7 +44,7 @@ def contract(
         partials = torch.empty(count, dtype=widened(blank.dtype), device=device)
         launch([*memories[:2], None, partials])
         finish([partials, None, *memories[2:]])
-    return values[OUT]
+    return out
 
 
 def _storage(x: Value | None, dtype: torch.dtype) -> Storage:

@@ -16,6 +16,7 @@ from complex_tensor._ops.contraction.dims import (
     RIGHT,
     ROLES_OF,
     ROWS,
+    by_role,
 )
 from complex_tensor._ops.contraction.tiles import Share
 
@@ -23,13 +24,13 @@ _WARP = 32
 
 
 class Digit(NamedTuple):
-    """``number // step % count``: one coordinate of a thread's or a slot's number."""
+    """``number // step % base``: one coordinate of a thread's or a slot's number."""
 
     step: int = 1
-    count: int = 1
+    base: int = 1
 
     def of(self, number: int) -> int:
-        return number // self.step % self.count
+        return number // self.step % self.base
 
 
 class Walk(NamedTuple):
@@ -55,7 +56,7 @@ class Staging(NamedTuple):
     """By role, 2 if a thread takes adjacent pairs, which it reads in one load; else 1."""
     low: tuple[Digit, ...]
     high: tuple[Digit, ...]
-    """By role, a thread's coordinate is ``low + low.count * high``."""
+    """By role, a thread's coordinate is ``low + low.base * high``."""
     left: Walk
     right: Walk
     out: Walk
@@ -70,14 +71,14 @@ def stage(
     most_threads: int,
 ) -> Staging:
     """``orders`` are the memory orders of the left operand, the right one and the result."""
-    extents = [math.prod(n for n, r in zip(tile, roles, strict=True) if r == x) for x in range(4)]
+    extents = by_role(roles, tile)
     groups = share.groups(extents)
     workers = math.prod(groups)
     moved = extents[BATCH] * (extents[ROWS] + extents[COLUMNS]) * extents[DEPTH]
     threads = min(most_threads, _WARP * -(-max(workers, moved // 8) // _WARP))
     low, high = _thread_digits(groups, share.pieces > 0)
     warp = [
-        [small.of(n) + small.count * big.of(n) for small, big in zip(low, high, strict=True)]
+        [small.of(n) + small.base * big.of(n) for small, big in zip(low, high, strict=True)]
         for n in range(min(workers, _WARP))
     ]
     held = (groups[BATCH], groups[ROWS] * share.rows, groups[COLUMNS] * share.columns)
@@ -116,7 +117,7 @@ def stage(
 
 
 def _total(digits: Sequence[Digit]) -> int:
-    return math.prod(digit.count for digit in digits)
+    return math.prod(digit.base for digit in digits)
 
 
 def _thread_digits(
@@ -129,8 +130,8 @@ def _thread_digits(
     elif groups[ROWS] % 2 == groups[COLUMNS] % 2 == 0:
         low[COLUMNS], low[ROWS], step = Digit(1, 2), Digit(2, 2), 4
     for role in (COLUMNS, ROWS, DEPTH, BATCH):
-        high[role] = Digit(step, groups[role] // low[role].count)
-        step *= high[role].count
+        high[role] = Digit(step, groups[role] // low[role].base)
+        step *= high[role].base
     return tuple(low), tuple(high)
 
 

@@ -1,12 +1,15 @@
 // A contraction by tiles. A block reads a tile of each operand in that operand's memory order, sums
 // from shared memory, and writes its results in their memory order. Along `blockIdx.y`, blocks
 // share out the steps of a sum, and each writes a result of its own. `staging.py` describes `Plan`.
+//
+// No access needs a mask. What would overhang a tensor or a tile is moved back to end with it, so
+// some elements are read twice, and some results are written twice with the same value.
 
 enum Role { BATCH, ROWS, COLUMNS, DEPTH };
 
 struct Digit {
-  unsigned step, count;
-  DEVICE int of(unsigned number) const { return number / step % count; }
+  unsigned step, base;
+  DEVICE int of(unsigned number) const { return number / step % base; }
 };
 
 struct Walk {
@@ -20,7 +23,7 @@ struct Plan {
   Digit low[4], high[4];
   Walk walks[3];
   int tile[RANK];
-  bool whole[RANK], ragged[RANK];  // One tile covers the dim; the last tile overhangs it.
+  bool whole[RANK], ragged[RANK];  // One tile covers the dim; the last two of a sum overlap.
   int rows, columns, depth;
   int pieces;  // Words for each element on tensor cores: 1 for 16-bit parts, 3 for float32. Or 0.
 };
@@ -28,7 +31,6 @@ struct Plan {
 // One element that a thread moves. The lanes' share of an offset is the same for all its elements.
 struct Spot {
   int lane[RANK], repeat[RANK], place;
-  bool in_tile, in_tensor;
   DEVICE Index offset(const int* coordinates, const Index* stride) const {
     Index sum = 0;
     UNROLL for (int d = 0; d < RANK; d++) sum += coordinates[d] * stride[d];
@@ -40,25 +42,18 @@ struct Spot {
   }
 };
 
-// `room` is, by dim, how far the tensor reaches from the tile's start.
 template <class Given, int WHICH, class Visit>
-DEVICE void walk(const int* room, Visit visit) {
+DEVICE void walk(Visit visit) {
   constexpr Plan P = Given::plan();
   constexpr Walk W = P.walks[WHICH];
   UNROLL for (int slot = 0; slot < W.slots; slot++) {
-    Spot spot;
-    spot.place = 0;
-    spot.in_tile = W.threads == P.threads || threadIdx.x < W.threads;
-    spot.in_tensor = true;
+    Spot spot = {};
     UNROLL for (int d = 0; d < RANK; d++) {
-      const int lanes = W.lanes[d].count, covered = lanes * W.repeats[d].count;
-      const int lane = spot.lane[d] = W.lanes[d].of(threadIdx.x);
-      const int repeat = spot.repeat[d] = W.repeats[d].of(slot) * lanes;
-      spot.place += lane * W.places[d] + repeat * W.places[d];
-      if (repeat + lanes > P.tile[d]) spot.in_tile &= lane < P.tile[d] - repeat;
-      if (covered > 1 && P.ragged[d]) spot.in_tensor &= lane < room[d] - repeat;
+      const int lanes = W.lanes[d].base;
+      spot.lane[d] = W.lanes[d].of(threadIdx.x);
+      spot.repeat[d] = min(W.repeats[d].of(slot) * lanes, P.tile[d] - lanes);
+      spot.place += spot.lane[d] * W.places[d] + spot.repeat[d] * W.places[d];
     }
-    spot.in_tensor &= spot.in_tile;
     visit(slot, spot);
   }
 }
@@ -162,7 +157,7 @@ DEVICE void contract(Left left, Right right, Addend addend, Out out, const Index
   constexpr int SLICES = P.groups[DEPTH];
   extern __shared__ __align__(16) Number shared[];
 
-  int room[RANK];
+  int overlap[RANK];
   unsigned tiles[RANK], steps = 1;
   UNROLL for (int d = 0; d < RANK; d++) {
     tiles[d] = P.whole[d] ? 1 : (size[d] + P.tile[d] - 1) / P.tile[d];
@@ -173,8 +168,8 @@ DEVICE void contract(Left left, Right right, Addend addend, Out out, const Index
     constexpr Plan P = Given::plan();
     Index start = Index(is_last && !P.whole[d] ? number : number % tiles[d]) * P.tile[d];
     number /= tiles[d];
-    room[d] = min(size[d] - start, Index(P.tile[d]));
-    return start;
+    overlap[d] = P.whole[d] || d >= KEPT && !P.ragged[d] ? 0 : max(start + P.tile[d] - size[d], Index(0));
+    return start - overlap[d];
   };
   unsigned block = blockIdx.x;
   UNROLL for (int d = 0; d < KEPT; d++) {
@@ -186,10 +181,8 @@ DEVICE void contract(Left left, Right right, Addend addend, Out out, const Index
   }
 
   // The next tiles wait in registers while the present ones are multiplied.
-  typedef decltype(left.read(nullptr)) FromLeft;
-  typedef decltype(right.read(nullptr)) FromRight;
-  FromLeft next_left[L.slots];
-  FromRight next_right[R.slots];
+  decltype(left.read(nullptr)) next_left[L.slots];
+  decltype(right.read(nullptr)) next_right[R.slots];
   auto fetch = [&](unsigned step) {
     Index in_left = 0, in_right = 0;
     UNROLL for (int d = KEPT; d < RANK; d++) {
@@ -197,17 +190,13 @@ DEVICE void contract(Left left, Right right, Addend addend, Out out, const Index
       in_left += start * left.stride[d];
       in_right += start * right.stride[d];
     }
-    walk<Given, 0>(room, [&](int slot, const Spot& spot) {
-      next_left[slot] = spot.in_tensor ? left.read(spot.in(left, in_left)) : FromLeft{};
-    });
-    walk<Given, 1>(room, [&](int slot, const Spot& spot) {
-      next_right[slot] = spot.in_tensor ? right.read(spot.in(right, in_right)) : FromRight{};
-    });
+    walk<Given, 0>([&](int slot, const Spot& spot) { next_left[slot] = left.read(spot.in(left, in_left)); });
+    walk<Given, 1>([&](int slot, const Spot& spot) { next_right[slot] = right.read(spot.in(right, in_right)); });
   };
 
   int in_left = 0, in_right = L.size, in_out = 0, slice = 0;
   UNROLL for (int role = 0; role < 4; role++) {
-    int at = P.low[role].of(threadIdx.x) + P.low[role].count * P.high[role].of(threadIdx.x);
+    int at = P.low[role].of(threadIdx.x) + P.low[role].base * P.high[role].of(threadIdx.x);
     at *= P.pairs[role];
     in_left += at * L.role_places[role];
     in_right += at * R.role_places[role];
@@ -220,11 +209,16 @@ DEVICE void contract(Left left, Right right, Addend addend, Out out, const Index
   Number sums[P.rows][P.columns] = {}, fine[P.rows][P.columns] = {};
   fetch(blockIdx.y);
   for (unsigned step = blockIdx.y;;) {
-    walk<Given, 0>(room, [&](int slot, const Spot& spot) {
-      if (spot.in_tile) hold<Given, Left>(shared, spot.place, next_left[slot]);
-    });
-    walk<Given, 1>(room, [&](int slot, const Spot& spot) {
-      if (spot.in_tile) hold<Given, Right>(shared, RIGHT_START + spot.place, next_right[slot]);
+    // Terms that an earlier step had become zero in both operands, since one may be infinite.
+    UNROLL for (int d = KEPT; d < RANK; d++) {
+      if (!overlap[d]) continue;
+      auto is_old = [&](const Spot& spot) { return spot.lane[d] + spot.repeat[d] < overlap[d]; };
+      walk<Given, 0>([&](int slot, const Spot& spot) { if (is_old(spot)) next_left[slot] = {}; });
+      walk<Given, 1>([&](int slot, const Spot& spot) { if (is_old(spot)) next_right[slot] = {}; });
+    }
+    walk<Given, 0>([&](int slot, const Spot& spot) { hold<Given, Left>(shared, spot.place, next_left[slot]); });
+    walk<Given, 1>([&](int slot, const Spot& spot) {
+      hold<Given, Right>(shared, RIGHT_START + spot.place, next_right[slot]);
     });
     step += gridDim.y;
     bool is_last = true;
@@ -261,8 +255,8 @@ DEVICE void contract(Left left, Right right, Addend addend, Out out, const Index
     }
     __syncthreads();
   }
-  walk<Given, 2>(room, [&](int, const Spot& spot) {
-    if (!spot.in_tensor) return;
+  if (O.threads < P.threads && threadIdx.x >= O.threads) return;
+  walk<Given, 2>([&](int, const Spot& spot) {
     Number sum = shared[spot.place];
     UNROLL for (int i = 1; i < LAST; i++) sum = sum + shared[spot.place + i * APART];
     sum = plus_addend(sum, addend, spot.in(addend) - addend.data);

@@ -19,16 +19,17 @@ from complex_tensor._ops.contraction.dims import (
     ROWS,
     Dim,
     by_role,
-    elements,
     memory_order,
 )
 
 # Costs count complex64 elements moved to or from the card's memory.
 _FROM_CACHE = 0.4  # An element that another block has read.
-_PER_RUN = 4  # Starting a run of adjacent elements.
-_PER_INSTRUCTION = 0.01  # Of one thread.
-_PER_STEP = 512  # A block's wait for one pair of tiles.
-_SECOND_PASS = 2**20  # The launch that adds up the parts of a split sum.
+_PER_INSTRUCTION = 0.012  # Of one thread.
+_PER_STEP = 192  # A block's wait for one pair of tiles.
+_SECOND_PASS = 3e6  # The launch that adds up the parts of a split sum.
+
+_SHORT = 128
+"""A tile may fit a dim up to this size exactly."""
 
 
 class Limits(NamedTuple):
@@ -61,35 +62,75 @@ class Share(NamedTuple):
         return extents[BATCH], rows, columns, self.slices
 
 
-def choose_tile(dims: Sequence[Dim], limits: Limits) -> tuple[int, ...]:
-    """An extent for each dim. One doubles, or trades with another, as long as the cost falls."""
-    orders = {tensor: memory_order(dims, tensor) for tensor in ROLES_OF}
-    ladders = [_extents(dim.size) for dim in dims]
+class _Outline(NamedTuple):
+    """What the choice of a tile depends on. Shapes that differ only a little have the same."""
+
+    sizes: tuple[int, ...]
+    roles: tuple[int, ...]
+    runs: tuple[tuple[int, ...], ...]
+    """For each tensor, its innermost dims, as far as each goes on where the last ends."""
+    width: float
+    """The bytes of an element that lie together, over those of complex64."""
+
+
+def choose_tile(
+    dims: Sequence[Dim], width: int, options: Sequence[Limits]
+) -> tuple[tuple[int, ...], Limits]:
+    """An extent for each dim, within the best of the limits. An element has ``width`` bytes."""
+    sizes, roles = tuple(_rounded(dim.size) for dim in dims), tuple(dim.role for dim in dims)
+    outline = _Outline(sizes, roles, tuple(tuple(_run(dims, x)) for x in ROLES_OF), width / 8)
+    return min((*_search(outline, limits), limits) for limits in options)[1:]
+
+
+def _rounded(size: int) -> int:
+    """A long dim's size, rounded up after its four leading bits but not to the next power of 2."""
+    unit = 1 << size.bit_length() - 4 if size > _SHORT else 1
+    return min(unit * -(-size // unit), (1 << size.bit_length()) - 1)
+
+
+def _run(dims: Sequence[Dim], tensor: int) -> Iterator[int]:
+    reach = None
+    for position in memory_order(dims, tensor):
+        size, strides = dims[position]
+        if reach not in (None, strides[tensor]):
+            return
+        yield position
+        reach = size * strides[tensor]
+
+
+@functools.lru_cache(maxsize=1024)
+def _search(outline: _Outline, limits: Limits) -> tuple[float, tuple[int, ...]]:
+    """One extent grows, or trades with another, as long as the cost falls."""
+    ladders = list(map(_extents, outline.sizes))
+    cost = functools.cache(functools.partial(_cost, outline, limits))
+
+    def moved(tile: tuple[int, ...], least: float, most: float) -> Iterator[tuple[int, ...]]:
+        for at, ladder in enumerate(ladders):
+            for extent in ladder:
+                if extent != tile[at] and least <= extent / tile[at] <= most:
+                    yield (*tile[:at], extent, *tile[at + 1 :])
 
     @functools.cache
-    def cost(tile: tuple[int, ...]) -> float:
-        return _cost(dims, orders, tile, limits)
-
-    def moved(tile: tuple[int, ...], rungs: int) -> Iterator[tuple[int, ...]]:
-        for at, ladder in enumerate(ladders):
-            if 0 <= (rung := ladder.index(tile[at]) + rungs) < len(ladder):
-                yield (*tile[:at], ladder[rung], *tile[at + 1 :])
-
     def grown(tile: tuple[int, ...]) -> tuple[int, ...]:
-        best = min([tile, *moved(tile, 1)], key=cost)
+        best = min([tile, *moved(tile, 1, 2)], key=cost)
         return tile if best == tile else grown(best)
 
-    tile = grown((1,) * len(dims))
+    tile = grown((1,) * len(ladders))
     while True:
-        trades = (grown(x) for less in moved(tile, -1) for x in moved(less, 1))
+        trades = (grown(x) for less in moved(tile, 0.5, 1) for x in [less, *moved(less, 1, 2)])
         if (best := min([tile, *trades], key=cost)) == tile:
-            return tile
+            return cost(tile), tile
         tile = best
 
 
-def counts(dims: Sequence[Dim], tile: Sequence[int]) -> list[int]:
-    """How many tiles lie along each dim."""
-    return [-(-dim.size // extent) for dim, extent in zip(dims, tile, strict=True)]
+def count_tiles(roles: Sequence[int], sizes: Sequence[int], tile: Sequence[int]) -> tuple[int, int]:
+    """The number of tiles in the result, and of steps in each one's sum."""
+    *kept, steps = _counts(roles, sizes, tile)
+    return math.prod(kept), steps
+
+
+def _counts(roles: Sequence[int], sizes: Sequence[int], tile: Sequence[int]) -> tuple[int, ...]:
+    return by_role(roles, (-(-size // extent) for size, extent in zip(sizes, tile, strict=True)))
 
 
 def count_splits(blocks: int, steps: int, limits: Limits) -> int:
@@ -100,57 +141,57 @@ def count_splits(blocks: int, steps: int, limits: Limits) -> int:
 
 
 def _extents(size: int) -> list[int]:
-    """Powers of two, so that a new length needs no new build; but a dim's halves are even."""
-    extents = [1 << power for power in range(min(13, (size - 1).bit_length()))]
-    if extents and size < 2 * extents[-1]:
-        extents[-1] = min(extents[-1], 4 * -(-size // 8))
-    return [*dict.fromkeys(extents), size]
+    """Powers of two, so that a new length needs no new build; and even shares of a short dim."""
+    extents = {1 << power for power in range(min(13, size.bit_length()))}
+    if size <= _SHORT:
+        extents |= {min(size, 4 * -(-size // (4 * count))) for count in range(1, 6)}
+    return sorted(extents)
 
 
-def _cost(
-    dims: Sequence[Dim], orders: dict[int, list[int]], tile: Sequence[int], limits: Limits
-) -> float:
-    tiles = by_role(dims, counts(dims, tile))
-    blocks, extents = math.prod(tiles[:DEPTH]), by_role(dims, tile)
-    held = extents[BATCH] * (extents[ROWS] + extents[COLUMNS]) * extents[DEPTH]
-    if held > limits.operands or (share := choose_share(extents, limits)) is None:
+def _cost(outline: _Outline, limits: Limits, tile: tuple[int, ...]) -> float:
+    sizes, roles, runs, width = outline
+    extents, tiles = by_role(roles, tile), _counts(roles, sizes, tile)
+    if (share := choose_share(extents, limits)) is None:
         return math.inf
+    blocks = math.prod(tiles[:DEPTH])
     splits = count_splits(blocks, tiles[DEPTH], limits)
-    step = _PER_STEP + _PER_INSTRUCTION * limits.threads * share.instructions
-    cost = step * blocks * tiles[DEPTH]
-    for tensor, roles in ROLES_OF.items():
-        moved = once = elements(dims, tensor)
-        if tensor != OUT:
-            (other,) = set(range(4)) - set(roles)
-            moved *= tiles[other]
-        run = _run(dims, orders[tensor], tile, tensor)
-        cost += once + _FROM_CACHE * (moved - once) + _PER_RUN * moved / run
+    arithmetic = _PER_INSTRUCTION * limits.threads * share.instructions * blocks * tiles[DEPTH]
+    cost: float = _PER_STEP * blocks * tiles[DEPTH]
+    for (tensor, own), inner in zip(ROLES_OF.items(), runs, strict=True):
+        (other,) = set(range(4)) - set(own)
+        once = math.prod(tiles[role] * extents[role] for role in own)
+        moved, run = once if tensor == OUT else once * tiles[other], width
+        for position in inner:
+            extent = tile[position]
+            if extent < sizes[position]:
+                run *= min(extent, 4 * (extent & -extent))  # Odd ones start in mid-sector.
+                break
+            run *= extent
+        # Memory moves in sectors of 32 bytes, and a little faster in longer runs.
+        cost += once + _FROM_CACHE * (moved - once) + moved * (4 / run**2 + 0.3 / run)
+    cost = math.hypot(cost, arithmetic)  # They overlap, but not wholly.
     if splits > 1:
         cost += _SECOND_PASS + 2 * splits * blocks * math.prod(extents[:DEPTH])
-    return cost * max(1, limits.blocks / (blocks * splits)) ** 0.5
-
-
-def _run(dims: Sequence[Dim], order: list[int], tile: Sequence[int], tensor: int) -> int:
-    """How many elements of a tile follow each other in memory with no more than even gaps."""
-    run, reach = 1, dims[order[0]].strides[tensor] if order else 0
-    for position in order:
-        if dims[position].strides[tensor] != reach:
-            break
-        run, reach = run * tile[position], reach * tile[position]
-    return run
+    return cost * max(1, 0.9 * limits.blocks / (blocks * splits)) ** 0.5
 
 
 @functools.lru_cache(maxsize=4096)
 def choose_share(extents: tuple[int, ...], limits: Limits) -> Share | None:
-    """The share that takes the fewest instructions, if the threads can hold the tile's results."""
+    """The share that takes the fewest instructions, if a block can hold the tile."""
+    batch, height, width, depth = extents
+    if limits.pieces:
+        height, width = max(height, 16), max(width, 8)
+    if batch * (height + width) * depth > limits.operands:
+        return None
     sides, at_once = ((2, 4, 6, 8), 8) if limits.pieces else (range(1, 9), 1)
+    per_sum, per_load = (40, 8) if limits.pieces == 3 else (4, 4)
     options = []
     for rows, columns in itertools.product(sides, repeat=2):
         share, sums = Share(rows, columns, 1, limits.pieces), rows * columns
         threads = math.prod(share.groups(extents))
         while sums <= limits.sums and threads * share.slices <= limits.threads:
-            rounds = -(-extents[DEPTH] // (share.slices * at_once))
-            each = rounds * (4 * sums + 4 * (rows + columns)) * max(1, limits.pieces)
+            rounds = -(-depth // (share.slices * at_once))
+            each = rounds * (per_sum * sums + per_load * (rows + columns))
             share = share._replace(instructions=each)
             options.append((each + sums * (4 if share.slices == 1 else 8), -rows, share))
             if rounds == 1 or 2 * share.slices * threads * sums > limits.operands:

@@ -5,9 +5,8 @@ import re
 import pytest
 import torch
 
-from complex_tensor._ops.contraction.dims import Dim, merged
-from complex_tensor._ops.contraction.kernels import Storage, plan
 from tests.kernels import cuda_c
+from tests.ops.contraction.test_tiles import plan_of
 
 builds = pytest.importorskip("tests.kernels.builds")
 
@@ -21,11 +20,7 @@ builds = pytest.importorskip("tests.kernels.builds")
     ],
 )
 def test_batches_of_square_matrices(dtype, side, cards):
-    row, matrix = 2 * side, 2 * side**2
-    strides = [(row, 0, 0, row), (0, 2, 0, 2), (2, row, 0, 0)]
-    dims = [*(Dim(side, each) for each in strides), Dim(2**12, (matrix, matrix, 0, matrix))]
-    pairs = Storage(dtype, "PAIRS", False, 1)
-    launch = plan(merged(dims), (pairs, pairs, Storage(dtype), pairs), torch.device("cpu")).launch
+    launch = plan_of(2**12, side, side, side, dtype).launch
     for report in cuda_c.build(launch.source, cards).values():
         assert int(re.search(r"(\d+) bytes stack frame", report)[1]) < 64
     for card in builds.SHARED_MEMORY:

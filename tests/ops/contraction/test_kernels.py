@@ -98,12 +98,13 @@ def test_products_on_tensor_cores(device, always_tiles, dtype, conj, sizes):
 
 @pytest.mark.cuda
 @pytest.mark.parametrize("seed", range(48))
-def test_tiled_products_of_random_sizes(always_tiles, seed):
+def test_tiled_products_of_random_sizes(always_tiles, monkeypatch, seed):
+    monkeypatch.setattr("complex_tensor._ops.matmul.thin.is_thin", lambda *args: True)
     draw = random.Random(-seed)
     sides = [draw.choice([1, 2, 3, 4, 7, 8, 16, 21, 32, 64, 100, 129]) for _ in range(3)]
-    sides[seed % 3] = min(sides[seed % 3], 4)
+    sides[seed % 3] = min(sides[seed % 3], draw.choice([4, 129]))
     sides[draw.choice([(seed + 1) % 3, (seed + 2) % 3])] *= draw.choice([1, 1, 50])
-    check_product("cuda", seed, (draw.choice([1, 5, 300]),), *sides)
+    check_product("cuda", seed, (draw.choice([1, 5, 60]),), *sides)
 
 
 def check_by_kernels(function, *inputs):
@@ -121,6 +122,7 @@ CALLS = {
     "einsum": (lambda a, b: torch.einsum("...ij,bjz...->zbi", a, b), (1, 2, 3), (4, 3, 5, 2)),
     "three": (lambda a, b: torch.einsum("ij,bj,ci->cb", a, b, b[:2, :2].conj()), (2, 3), (4, 3)),
     "tensordot": (lambda a, b: torch.tensordot(a, b, ([0, 2], [2, 0])), (2, 3, 4), (4, 5, 2)),
+    "scalar": (lambda a, b: torch.einsum("ij,ji", a, b), (2, 3), (3, 2)),
     "vdot": (lambda a, b: torch.vdot(a[::2], b), (10,), (5,)),
     "linear": (F.linear, (1, 1, 6), (5, 6), (5,)),
 }
@@ -195,7 +197,9 @@ def test_pieces_are_as_accurate_as_native(always_tiles, name, side):
     wanted = a.cdouble() @ b.cdouble()
     assert (row_error(found, wanted) <= 1.5 * row_error(torch.bmm(*batch)[0], wanted)).all()
     eye = torch.eye(side, dtype=a.dtype, device="cuda")
-    assert torch.equal(exact(ours(a, "interleaved") @ ours(eye, "interleaved")), a.cdouble())
+    same = exact(ours(a, "interleaved") @ ours(eye, "interleaved"))
+    # Only a part under 2⁻¹²² loses bits.
+    assert torch.view_as_real(same - a).abs().max() <= (2.0**-144 if name == "tiny" else 0)
 
 
 @pytest.mark.cuda
