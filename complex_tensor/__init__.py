@@ -20,6 +20,7 @@ from complex_tensor._rules.fallback import FallbackWarning, set_strict
 from complex_tensor._rules.pointwise import register_pointwise
 from complex_tensor._rules.products import register_binary_nonlinear
 from complex_tensor._rules.register import register_complex
+from complex_tensor._rules.routes import route
 from complex_tensor._rules.simple import register_simple
 from complex_tensor.compiler import compile, explain
 
@@ -40,6 +41,7 @@ __all__ = [
     "register_complex",
     "register_pointwise",
     "register_simple",
+    "route",
     "rule_table",
     "set_real_kernels",
     "set_strict",

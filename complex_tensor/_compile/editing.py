@@ -21,16 +21,16 @@ from complex_tensor._compile.aliasing import (
 from complex_tensor._compile.strides import in_order, is_dense, memory_order
 from complex_tensor._core.tensor import to_native
 
-_decompositions: ContextVar[Decompositions] = ContextVar("decompositions")
+decompositions: ContextVar[Decompositions] = ContextVar("decompositions")
 
 
 @contextmanager
-def tracing_with(decompositions: Decompositions) -> Iterator[None]:
-    token = _decompositions.set(decompositions)
+def tracing_with(table: Decompositions) -> Iterator[None]:
+    token = decompositions.set(table)
     try:
         yield
     finally:
-        _decompositions.reset(token)
+        decompositions.reset(token)
 
 
 def laid_out_as(result: Any, model: Any) -> Any:
@@ -66,7 +66,7 @@ def replace(old: Node | Sequence[Node], function: Callable[..., Any], *args: Any
         chosen = [given[x] if x in given else given[x.args[0]][x.args[1]] for x in uses]
         return laid_out_as(chosen, value_of(uses))  # type: ignore[no-any-return]
 
-    results = emit_traced(first, run, inputs, _decompositions.get())
+    results = emit_traced(first, run, inputs, decompositions.get())
     taken = set(map(base_node, inputs))
     for use, result in zip(uses, results, strict=True):
         if base_node(result) in taken and (reaches_caller(use) or is_read_by_address(use)):

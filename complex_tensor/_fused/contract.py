@@ -23,7 +23,7 @@ from complex_tensor._compat.eager import (
 from complex_tensor._compat.products import autocast_off, is_any_autocast_enabled
 from complex_tensor._compat.state import without_grad
 from complex_tensor._core.operands import Form, as_operand, as_tensor, copy_parts, form_of
-from complex_tensor._core.tensor import ComplexTensor
+from complex_tensor._core.tensor import ComplexTensor, split
 from complex_tensor._fused.casts import autocast_dtype, with_dtype
 from complex_tensor._fused.custom_op import call_whole, define_ops
 from complex_tensor._fused.replay import Constant, Replayer
@@ -139,7 +139,7 @@ class FusedOp:
         call = _Call(self, form, casts)
         if not self._launches or is_watched(TRANSFORMS) or any(map(_is_foreign, given)):
             return call
-        operands = list(map(as_operand, tensors))
+        operands: list[Any] = list(map(as_operand, tensors))
         watched_in_parts = is_watched(MODES) and not self._is_whole(operands)
         if not watched_in_parts and self._can_read(operands) and self.fits(*operands):
             call.outputs = len(self.fake(form, *operands))
@@ -194,7 +194,7 @@ class _Call(Constant):
             return None
         wanted = [each[0] if need else None for each, need in zip(self.inputs, needed, strict=True)]
         if is_watched(MODES) and not op.general:
-            results = call_whole(op, "backward", wanted, wanted, seeds, *operands)
+            results: Sequence[Any] = call_whole(op, "backward", wanted, wanted, seeds, *operands)
         else:
             results = op.backward(wanted, seeds, *operands)
 
@@ -203,7 +203,7 @@ class _Call(Constant):
                 return as_tensor(result, subclass)
             if not grads[0].is_complex() or subclass == (type(grads[0]) is ComplexTensor):
                 return grads[0]
-            return as_tensor(Split(copy_parts(result, False), False), subclass)
+            return as_tensor(Split(copy_parts(split(grads[0]), False), False), subclass)
 
         triples = zip(results, self.inputs, needed, strict=True)
         return [gradient(result, each[1]) if need else None for result, each, need in triples]
@@ -243,7 +243,7 @@ class _Launched(torch.autograd.Function):
                     return None, *results
             # The needed gradients do not depend on what was not saved, so zeros can stand in.
             tensors = [
-                zeros_for(*each, grads[0].device) if x is None and each else x
+                zeros_for(each[0], each[1], grads[0].device) if x is None and each else x
                 for x, each in zip(saved, call.inputs, strict=False)
             ]
             return None, *plain_gradients(partial(call.op.plain, call.form), tensors, needed, grads)

@@ -53,7 +53,7 @@ def _encode(x: Any, tensors: list[Tensor], sizes: list[torch.SymInt]) -> Any:
         x = torch.ones((), dtype=torch.float64, device=tensors[0].device).mul(x)
     if isinstance(x, Tensor | torch.SymInt):
         kind, found = ("tensor", tensors) if isinstance(x, Tensor) else ("size", sizes)
-        found.append(x)  # type: ignore[attr-defined]
+        found.append(x)  # type: ignore[attr-defined, arg-type]
         return [kind, len(found) - 1]
     if isinstance(x, torch.dtype):
         return ["dtype", str(x)]

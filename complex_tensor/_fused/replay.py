@@ -229,7 +229,7 @@ def _describe(values: Sequence[Any], key: list[Any], tensors: list[Tensor], trac
     return True
 
 
-def _stand_in(z: ComplexTensor) -> object:
+def _stand_in(z: Any) -> object:
     own = tensor_signature(z._parts) if type(z._parts) is Tensor else None
     if own is None:
         return None

@@ -140,13 +140,3 @@ def _leave_shared_memory_to_eager_mode() -> None:
         return collect
 
     aot_autograd.run_functionalized_fw_and_collect_metadata = collector  # type: ignore[assignment]
-
-
-# Graphs that a released version traced call this copy, which no compiler removes.
-_library = torch.library.Library("complex_tensor", "FRAGMENT")
-_library.define("snapshot(Tensor x) -> Tensor", tags=(torch.Tag.flexible_layout,))
-_library.impl(
-    "snapshot",
-    lambda x: x.clone(memory_format=torch.contiguous_format),
-    "CompositeExplicitAutograd",
-)

@@ -15,7 +15,7 @@ _UNREPLAYED_FAMILIES = ("custom", "collective", "foreach")
 _READ_STORAGES = ("as_strided", "storage", "set_", "resize", "_same_feature_meta")
 
 
-def _is_replayed(op: OpOverload) -> bool:
+def is_replayed(op: OpOverload) -> bool:
     rule = rule_table().get(op)
     if rule is None:
         return is_composite(op) and op.namespace == "aten"
@@ -29,7 +29,7 @@ def _is_replayed(op: OpOverload) -> bool:
 
 def _plan(op: OpOverload) -> Implementation:
     implementation = implementations[op]
-    if _is_replayed(op):
+    if is_replayed(op):
         replayer = Replayer(writes=schema_of(op).is_mutable, below_autograd=True)
         return partial(replayer.call, None, implementation)
 

@@ -12,7 +12,7 @@ from complex_tensor._compat.eager import MODES, is_watched
 from complex_tensor._core.rule_table import Implementation, implementations
 from complex_tensor._rules.register import Function
 
-_shortcuts: dict[OpOverload, list[Implementation]] = {}
+SHORTCUTS: dict[OpOverload, list[Implementation]] = {}
 
 
 def shortcut(*ops: OpOverload) -> Callable[[Function], Function]:
@@ -23,7 +23,7 @@ def shortcut(*ops: OpOverload) -> Callable[[Function], Function]:
 
     def decorate(function: Function) -> Function:
         for op in ops:
-            _shortcuts.setdefault(op, []).append(function)
+            SHORTCUTS.setdefault(op, []).append(function)
         return function
 
     return decorate
@@ -31,7 +31,7 @@ def shortcut(*ops: OpOverload) -> Callable[[Function], Function]:
 
 def install() -> None:
     """Put the shortcuts in front of the rules, once all of those are in the table."""
-    for op, shortcuts in _shortcuts.items():
+    for op, shortcuts in SHORTCUTS.items():
         implementations[op] = _trying(shortcuts, implementations[op])
 
 

@@ -11,8 +11,8 @@ from complex_tensor._compat.eager import MODES, is_watched
 from complex_tensor._compat.tracing import in_graph
 from complex_tensor._core.tensor import ComplexTensor
 from complex_tensor._fused.entry import public
+from complex_tensor._fused.fusion_op import run
 from complex_tensor._ops.diffusion import formulas
-from complex_tensor._ops.diffusion.op import run
 from complex_tensor.diffusion._checks import (
     broadcasts_to,
     check_broadcasts,

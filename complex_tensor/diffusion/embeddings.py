@@ -9,9 +9,9 @@ from torch import Tensor
 
 from complex_tensor._compat.tracing import in_graph
 from complex_tensor._fused.entry import public
+from complex_tensor._fused.fusion import Fusion
+from complex_tensor._fused.fusion_op import constant_beside, run
 from complex_tensor._ops.diffusion import formulas
-from complex_tensor._ops.diffusion.fusion import Fusion
-from complex_tensor._ops.diffusion.op import constant_beside, run
 from complex_tensor.diffusion._checks import check_count, check_rank, check_tensor, shape_error
 from complex_tensor.diffusion.conditioning import mixed_matmul
 

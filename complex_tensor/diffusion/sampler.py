@@ -8,8 +8,8 @@ from torch import Tensor
 
 from complex_tensor._core.operands import visible_part_dtype
 from complex_tensor._fused.entry import public, public_with_writes
+from complex_tensor._fused.fusion_op import run, run_into
 from complex_tensor._ops.diffusion import formulas
-from complex_tensor._ops.diffusion.op import run, run_into
 from complex_tensor.diffusion._checks import (
     as_coefficient,
     check_out,

@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 
 from complex_tensor._fused.entry import public_with_writes
-from complex_tensor._ops.diffusion import formulas
-from complex_tensor._ops.diffusion.op import (
+from complex_tensor._fused.fusion_op import (
     constant_beside,
     run_into,
 )
+from complex_tensor._ops.diffusion import formulas
 from complex_tensor._ops.pad.op import BehindZeros
 from complex_tensor._parts.dtypes import COMPLEX_DTYPE, PART_DTYPE
 from complex_tensor.diffusion._checks import (

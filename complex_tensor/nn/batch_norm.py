@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from complex_tensor._core.operands import result_dtype
 from complex_tensor._fused.entry import public
+from complex_tensor._fused.fusion_op import run
 from complex_tensor._fused.linear_maps import like_parts
-from complex_tensor._ops.diffusion.op import run
 from complex_tensor._ops.norms.plain import inverse_root
 from complex_tensor._ops.whitening.op import BY_GIVEN_STATISTICS, Whitening, product
 from complex_tensor._parts.dtypes import widened
@@ -80,11 +80,11 @@ class _BatchNorm(nn.Module):
 
     def forward(self, input: Tensor) -> Tensor:
         self._check(input)
-        per_channel = (self.num_features, *[1] * (input.dim() - 2))
+        per_channel = (1, self.num_features, *[1] * (input.dim() - 2))
 
         def entries(matrices: Tensor) -> Tensor:
             # `module.to(torch.complex128)` makes real tensors complex too.
-            return matrices.real.flatten(1).T.view(4, 1, *per_channel)
+            return matrices.real.flatten(1).T.view(4, *per_channel)
 
         matrix = entries(self.weight) if self.affine else None
         bias = self.bias.view(per_channel) if self.affine else None
@@ -101,7 +101,7 @@ class _BatchNorm(nn.Module):
             )
         out, statistics = _by_own_statistics(input, matrix, bias, self.eps)
         if self.track_running_stats:
-            self._track(statistics.detach().flatten(1), count)
+            self._track(statistics.detach(), count)
         return out
 
     def _check(self, input: Tensor) -> None:
@@ -117,17 +117,22 @@ class _BatchNorm(nn.Module):
             if own is not None and own.device != input.device:
                 raise ValueError(f"input is on {input.device}, but the layer is on {own.device}")
 
-    @torch.no_grad()
     def _track(self, statistics: Tensor, count: int) -> None:
         self.num_batches_tracked.add_(1)
         share = self.momentum
         if share is None:
             share = 1 / self.num_batches_tracked.to(statistics.dtype)
-        re, im, rr, ri, ii = statistics[:5].unbind()
-        unbiased = torch.stack((rr, ri, ri, ii), 1).view(-1, 2, 2) * (count / (count - 1))
-        self.running_var.copy_(self.running_var * (1 - share) + unbiased * share)
-        mean = like_parts(re, im, self.running_mean)
-        self.running_mean.copy_(self.running_mean * (1 - share) + mean * share)
+        mean, var = _averages(self.running_mean, self.running_var, statistics, count, share)
+        self.running_mean.copy_(mean)
+        self.running_var.copy_(var)
+
+
+@public
+def _averages(mean: Tensor, var: Tensor, statistics: Tensor, count: int, share: Any) -> Any:
+    re, im, rr, ri, ii = statistics.flatten(1)[:5].unbind()
+    unbiased = torch.stack((rr, ri, ri, ii), 1).view(-1, 2, 2) * (share * count / (count - 1))
+    mean = mean.detach() * (1 - share) + like_parts(re, im, mean) * share
+    return mean, var.detach() * (1 - share) + unbiased
 
 
 @public

@@ -13,11 +13,11 @@ from torch import Tensor
 
 from complex_tensor._core.tensor import ComplexTensor, to_native
 from complex_tensor._fused.entry import public
+from complex_tensor._fused.fusion_op import run
 from complex_tensor._fused.linear_maps import like_parts
 from complex_tensor._fused.values import to_value
 from complex_tensor._ops.activation import formulas
 from complex_tensor._ops.activation.op import EachPart
-from complex_tensor._ops.diffusion.op import run
 from complex_tensor.diffusion._checks import check_tensor
 
 __all__ = [

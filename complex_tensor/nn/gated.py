@@ -77,7 +77,7 @@ class _Recurrent(nn.Module):
         weights = [getattr(self, name) for name in self._names]
         shape = (
             self.num_layers * directions,
-            int(lengths[0]) if is_packed else x.shape[1],
+            x.shape[1] if lengths is None else int(lengths[0]),
             self.hidden_size,
         )
         states = self._initial(hx, shape, is_single, weights[0])

@@ -45,6 +45,8 @@ class _InstanceNorm(_Norm):
     """``group_norm`` with a group for each channel. ``running_var`` is the mean square modulus."""
 
     eps: float
+    weight: Any
+    bias: Any
     running_mean: Any
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -57,8 +59,9 @@ class _InstanceNorm(_Norm):
     def _apply_instance_norm(self, input: Tensor) -> Tensor:
         if self.running_mean is not None:
             return super()._apply_instance_norm(input)  # type: ignore[misc, operator]
-        affine: Any = (self.weight, self.bias)
-        return group_norm(input, input.shape[1], *affine, self.eps, whiten=self.whiten)
+        return group_norm(
+            input, input.shape[1], self.weight, self.bias, self.eps, whiten=self.whiten
+        )
 
 
 class InstanceNorm1d(_InstanceNorm, nn.InstanceNorm1d):

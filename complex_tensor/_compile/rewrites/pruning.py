@@ -11,7 +11,7 @@ from torch.fx import Graph, Node
 
 from complex_tensor._compat.graphs import emit_traced, value_of
 from complex_tensor._compile.aliasing import may_be_overwritten
-from complex_tensor._compile.editing import replace
+from complex_tensor._compile.editing import decompositions, replace
 from complex_tensor._compile.rewrites._pieces import Analysis, Piece, Pieces
 from complex_tensor._ops.modes.transform import (
     Axis,
@@ -60,7 +60,7 @@ def _prune(node: Node) -> bool:
         return [partial_transform(compact, axes, forward, scale, bool(real_parts))]
 
     sources = _sources(pieces)
-    (result,) = emit_traced(node, transform, sources, {})
+    (result,) = emit_traced(node, transform, sources, decompositions.get())
     for reader, own in readers.items():
         is_ours = [bool(real_parts) or piece.source is node for piece in own]
         own = [
@@ -146,7 +146,7 @@ def _assemble(
     """The sum of ``pieces``, with only the ``held`` entries of a tensor of ``shape``."""
     terms = []
     for piece in pieces:
-        block, margins = values[piece.source], []
+        block, margins = values[piece.source], list[int]()
         for dim, (box, start) in enumerate(zip(piece.box, piece.starts, strict=True)):
             before = after = 0
             if box is not None:

@@ -10,7 +10,7 @@ from torch import Tensor
 from complex_tensor._formulas.arithmetic import add, mul
 from complex_tensor._formulas.composite import padded
 from complex_tensor._formulas.pair import Pair, Value
-from complex_tensor._ops.diffusion.fusion import Fusion, Rounding
+from complex_tensor._fused.fusion import Fusion, Rounding
 
 
 def _polar(z: Value) -> tuple[Tensor, Pair, Tensor]:

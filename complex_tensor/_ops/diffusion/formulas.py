@@ -9,7 +9,7 @@ from torch import Tensor
 from complex_tensor._formulas import exponential, trigonometric
 from complex_tensor._formulas.arithmetic import add, conj, mul, sub
 from complex_tensor._formulas.pair import Pair, Value
-from complex_tensor._ops.diffusion.fusion import Fusion, Rounding, unchanged
+from complex_tensor._fused.fusion import Fusion, Rounding, unchanged
 
 
 def _modulate(rounded: Rounding, x: Value, scale: Value, shift: Value, constant: Value) -> Value:

@@ -15,7 +15,7 @@ from complex_tensor._kernels.paths import note_path
 from complex_tensor._kernels.runtime import Launch, runs_triton
 from complex_tensor._parts.layout import Blank
 
-TILE_ROWS, TILE_DEPTH, WIDEST_TILE, WARPS, STAGES = 64, 32, 64, 4, 3
+TILE_ROWS, TILE_DEPTH, WIDEST_TILE, WARPS, STAGES = 128, 32, 64, 4, 3
 _ENOUGH_PROGRAMS = 512
 
 

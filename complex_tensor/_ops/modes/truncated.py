@@ -77,7 +77,8 @@ def _truncated(
             )
         negative = 0 if is_half else modes // 2
         low = tuple(filter(None, (range(modes - negative), range(length - negative, length))))
-        axis = Axis(d, length, *((range(length),), low)[:: 1 if forward else -1])
+        whole = (range(length),)
+        axis = Axis(d, length, whole, low) if forward else Axis(d, length, low, whole)
         axes.append(axis._replace(half="kept" if forward else "given") if is_half else axis)
     scale, form = math.prod(axis.length for axis in axes) ** -power, form_of((x,))
     if not (forward or x.is_complex()):

@@ -8,8 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from complex_tensor._compat.autograd import needs_autograd
+from complex_tensor._compat.eager import MODES, is_watched
 from complex_tensor._compat.tracing import inductor_is_tracing
-from complex_tensor._core.operands import Form, form_of, result_dtype
+from complex_tensor._core.operands import Form, as_tensor, form_of, result_dtype, stacked, unstacked
+from complex_tensor._core.tensor import ComplexTensor, split
 from complex_tensor._fused.contract import FusedOp
 from complex_tensor._kernels.pointwise.operands import memory, shape_of
 from complex_tensor._kernels.runtime import runs_triton
@@ -27,6 +30,29 @@ def _needed(wanted: Sequence[Blank | None]) -> tuple[bool, ...]:
     return tuple(map(bool, wanted))
 
 
+_library = torch.library.Library("complex_tensor", "FRAGMENT")
+_library.define("snapshot(Tensor x) -> Tensor", tags=(torch.Tag.flexible_layout,))
+_library.impl(
+    "snapshot",
+    lambda x: x.clone(memory_format=torch.contiguous_format),
+    "CompositeExplicitAutograd",
+)
+
+
+class _Snapshot(torch.autograd.Function):
+    """A copy that no compiler removes."""
+
+    @staticmethod
+    def forward(ctx: Any, z: Tensor) -> Tensor:
+        parts, planar, conj = split(z)
+        copy = unstacked(torch.ops.complex_tensor.snapshot(stacked(parts, planar)), planar)
+        return as_tensor(Split(copy, planar, conj), isinstance(z, ComplexTensor))
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        return grad
+
+
 @dataclass(frozen=True)
 class RowNorm(FusedOp):
     """A norm over the last ``dims`` dims, of ``x, weight, bias, scale, shift``."""
@@ -36,6 +62,16 @@ class RowNorm(FusedOp):
     centre: bool
     eps: float
     whiten: bool
+
+    def __call__(self, *tensors: Any) -> Any:
+        given = [x for x in tensors if x is not None]
+        if is_watched(MODES) and needs_autograd(*given) and self.takes(*tensors):
+            # The plain definition saves copies, so compiled code may write `x += norm(x)`.
+            tensors = (
+                _Snapshot.apply(tensors[0]),
+                *(x if x is None else x.clone() for x in tensors[1:]),
+            )
+        return super().__call__(*tensors)
 
     def form(self, *tensors: Any) -> Form:
         return form_of(tensors, result_dtype((tensors[0], *tensors[3:])))
@@ -156,8 +192,8 @@ def instance_norm(
         return out if bias is None else out + bias.view(per_channel)
     out = GroupNorm(x.shape[1], eps)(x, weight, bias)
     if mean is not None and var is not None:
-        with torch.no_grad():
-            means = mean + momentum * (x.mean(space).mean(0) - mean)
-            var.copy_(var + momentum * (x.var(space).mean(0) - var))
-            mean.copy_(means)
+        x = x.detach()
+        means = mean + momentum * (x.mean(space).mean(0) - mean)
+        var.copy_(var + momentum * (x.var(space).mean(0) - var))
+        mean.copy_(means)
     return out

@@ -16,11 +16,11 @@ from complex_tensor._core.operands import Form, form_of, result_dtype
 from complex_tensor._formulas.arithmetic import add, conj, mul, sub
 from complex_tensor._formulas.pair import Pair, Value
 from complex_tensor._fused.contract import FusedOp
+from complex_tensor._fused.fusion import Fusion, Rounding
 from complex_tensor._fused.values import from_value, to_value
 from complex_tensor._kernels.pointwise import evaluate, evaluate_sums
 from complex_tensor._kernels.pointwise.operands import shape_of
 from complex_tensor._kernels.runtime import runs_triton
-from complex_tensor._ops.diffusion.fusion import Fusion, Rounding
 from complex_tensor._ops.norms.plain import centred, covariance, inverse_root
 from complex_tensor._parts.dtypes import widened
 from complex_tensor._parts.layout import Blank, Split, dim_order
@@ -89,7 +89,7 @@ class Whitening(FusedOp):
         data = (grads[0], x, _or(weight, 1.0), *entries[:2], *entries[5:])
         sums = self._sums(_seed_sums, data, 6, x, wide)
         settings = (self.eps, self._share(x), float(self.centre))
-        small = evaluate(
+        small: Any = evaluate(
             _through_statistics, (*settings, *entries[2:5], *_entries(matrix), *sums), wide, False
         )
         results: list[Any] = [
@@ -98,8 +98,13 @@ class Whitening(FusedOp):
             None,
             None,
         ]
+        bias = wanted[3]
+        if weight is None and bias and bias.planar is not None and bias.shape == self._kept(x):
+            (results[3],) = evaluate(Pair, sums[:2], bias.dtype, bias.planar)
         picked = tuple(
-            (i, each.planar is not None) for i, each in enumerate(wanted) if each and i != 1
+            (i, each.planar is not None)
+            for i, each in enumerate(wanted)
+            if each and results[i] is None
         )
         if picked:
             shapes, dtypes, layouts, _ = zip(*(wanted[i] for i, _ in picked), strict=True)

@@ -86,6 +86,13 @@ def test_what_needs_a_transform_keeps_one(name):
     assert transforms_left(PARTLY[name])
 
 
+def test_generated_code(device):
+    x = torch.randn(2, 31, 16, dtype=torch.float64, device=device)
+    assert_matches(
+        complex_tensor.compile(lambda x: fft.rfft(x)[..., :2] * 2)(x), fft.rfft(x)[..., :2] * 2
+    )
+
+
 def test_neuraloperator_is_one_pruned_graph():
     models = pytest.importorskip("neuralop.models")
     model, transforms = models.FNO((6, 6), 1, 1, hidden_channels=2, n_layers=1), []

@@ -20,12 +20,7 @@ from complex_tensor._core.operands import (
 from complex_tensor._core.tensor import ComplexTensor, split
 from complex_tensor._formulas.pair import Pair
 from complex_tensor._fused.contract import FusedOp
-from complex_tensor._fused.values import from_value, to_value
-from complex_tensor._kernels.constants import constant
-from complex_tensor._kernels.pointwise import Formula, Operand, Result, evaluate, evaluate_sums
-from complex_tensor._kernels.pointwise.operands import memory, result_geometry, shape_of
-from complex_tensor._kernels.pointwise.torch_plans import load
-from complex_tensor._ops.diffusion.fusion import (
+from complex_tensor._fused.fusion import (
     FUSIONS,
     Fusion,
     Kind,
@@ -34,12 +29,17 @@ from complex_tensor._ops.diffusion.fusion import (
     promoted,
     unchanged,
 )
+from complex_tensor._fused.values import from_value, to_value
+from complex_tensor._kernels.constants import constant
+from complex_tensor._kernels.pointwise import Formula, Operand, Result, evaluate, evaluate_sums
+from complex_tensor._kernels.pointwise.operands import memory, result_geometry, shape_of
+from complex_tensor._kernels.pointwise.torch_plans import load
 from complex_tensor._parts.dtypes import promote, widened
 from complex_tensor._parts.layout import Blank, Split
 
 
 @dataclass(frozen=True)
-class Pointwise(FusedOp):
+class FusionOp(FusedOp):
     """It stays whole, since Inductor would drop the 16-bit roundings and contract the products."""
 
     name, general = "fused", True
@@ -170,7 +170,7 @@ def _kind(x: Any) -> Kind:
 
 def run(fusion: Fusion, operands: Sequence[Any], dtype: torch.dtype | None = None) -> Any:
     """The results for checked operands, whose first is a tensor. ``dtype`` overrides promotion."""
-    return Pointwise(fusion.name, dtype)(*operands)
+    return FusionOp(fusion.name, dtype)(*operands)
 
 
 def run_into(
@@ -181,7 +181,7 @@ def run_into(
     name: str = "out",
 ) -> Tensor:
     """``run`` for one result, written to ``out`` if there is one. Its shape has been checked."""
-    op = Pointwise(fusion.name, dtype)
+    op = FusionOp(fusion.name, dtype)
     if out is None:
         return op(*operands)
     form = op.form(*operands)

@@ -1,0 +1,32 @@
+import pytest
+import torch
+
+from complex_tensor import route
+
+aten = torch.ops.aten
+
+
+@pytest.mark.parametrize(
+    ("op", "first", "last"),
+    [
+        (aten.mul.Tensor, "interceptor for conjugates and large GPU tensors", "pointwise rule"),
+        (aten.mm.default, "interceptor inside torch.func", "binary nonlinear rule"),
+        (aten.layer_norm.default, "interceptor inside torch.func", "composite"),
+        (aten.transpose.int, "replay", "view rule"),
+        (aten.erf.default, "fallback", "fallback"),
+    ],
+)
+def test_the_ends_of_a_route(op, first, last):
+    stops = route(op)
+    assert (stops[0].kind, stops[-1].kind) == (first, last)
+
+
+def test_a_route_names_the_code():
+    assert "complex_tensor._rules.functional._resampled" in [
+        x.code for x in route(aten.avg_pool2d.default)
+    ]
+    assert ("shortcut", "complex_tensor._rules.movers") in [
+        (x.kind, x.code[:28]) for x in route(aten.roll.default)
+    ]
+    with pytest.raises(TypeError, match="op must be an overload"):
+        route(aten.mul)
