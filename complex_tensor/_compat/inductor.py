@@ -41,7 +41,8 @@ def compile_with_inductor(
 
     patches = inductor_backend(settings).config
     with config.patch(patches):
-        table, others = select_decomp_table(), config.joint_custom_pre_pass or []
+        table = select_decomp_table()
+        others: Any = config.joint_custom_pre_pass or []
     users_passes = list(others) if isinstance(others, list | tuple) else [others]
 
     def unless_kept(op: OpOverload, decompose: Callable[..., Any]) -> Callable[..., Any]:

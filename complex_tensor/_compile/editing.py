@@ -52,8 +52,9 @@ def replace(old: Node | Sequence[Node], function: Callable[..., Any], *args: Any
     ComplexTensors. For several nodes, or one with several results, it returns a sequence.
     """
     nodes = [old] if isinstance(old, Node) else list(old)
-    first, inputs = min(nodes), list[Node]()
-    map_arg(args, lambda x: x in inputs or inputs.append(x))
+    first, found = min(nodes), dict[Node, None]()
+    map_arg(args, found.setdefault)
+    inputs = list(found)
     # The backward pass would read an input after the write to it.
     stale = any(may_be_overwritten(x) and x not in first.all_input_nodes for x in inputs)
     if stale or any(x >= first for x in inputs) or not all(map(_is_replaceable, nodes)):
@@ -62,7 +63,7 @@ def replace(old: Node | Sequence[Node], function: Callable[..., Any], *args: Any
 
     def run(*values: Any) -> list[Any]:
         results = function(*map_arg(args, dict(zip(inputs, values, strict=True)).__getitem__))
-        given = dict(zip(nodes, [results] if isinstance(old, Node) else results, strict=True))
+        given: Any = dict(zip(nodes, [results] if isinstance(old, Node) else results, strict=True))
         chosen = [given[x] if x in given else given[x.args[0]][x.args[1]] for x in uses]
         return laid_out_as(chosen, value_of(uses))  # type: ignore[no-any-return]
 

@@ -15,7 +15,7 @@ _TESTS = "tests/compiler/test_writes.py::"
 
 
 def _storage(x: Tensor) -> int:
-    return torch._C._storage_address(x._parts if type(x) is ComplexTensor else x)
+    return torch._C._storage_address(x._parts if type(x) is ComplexTensor else x)  # type: ignore[attr-defined]
 
 
 def _has_storage(x: Any) -> bool:

@@ -7,6 +7,7 @@ from complex_tensor._compile.packs import cancel_packs
 from complex_tensor._parts.layout import PACK
 
 _MATH_FUNCTIONS = {"atan2", "cos", "cosh", "erf", "exp", "log", "log1p", "sin", "sinh", "tanh"}
+_LONGEST_UNLOOPED_SUM, _LONG_FORMULA = 64, 30
 _TESTS = "tests/compiler/test_inductor.py::"
 
 
@@ -55,7 +56,7 @@ def _lower_packs() -> None:
             )
 
         stacked_shape = [*shape[:dim], len(tensors), *shape[dim:]]
-        strides = list(ir.FlexibleLayout.contiguous_strides(stacked_shape))
+        strides: Any = list(ir.FlexibleLayout.contiguous_strides(stacked_shape))
         layout = ir.FixedLayout(device, dtype, stacked_shape, list(strides))
         kernel: Any = ir.ConcatKernel(name=None, layout=layout, inputs=[])
         storage = ir.StorageBox(kernel)
@@ -121,10 +122,42 @@ def _fuse_readers_of_pairs() -> None:
     Scheduler.score_fusion_memory = score  # type: ignore[method-assign, assignment]
 
 
+@INDUCTOR.patch(
+    "torch._inductor.scheduler.Scheduler.can_fuse",
+    test=_TESTS + "test_the_triton_scheduler_keeps_a_long_formula_out_of_a_long_sum",
+)
+def _keep_formulas_out_of_long_sums() -> None:
+    """Triton 3.6 can crash on a sum's loop that uses a long formula which is also stored before
+    it. That formula is computed once a row, so a kernel of its own costs little."""
+    from torch._inductor.scheduler import Scheduler
+    from torch._inductor.virtualized import V
+
+    plain = Scheduler.can_fuse
+
+    def is_prologue(first: Any, second: Any) -> bool:
+        if first.is_reduction() or not second.is_reduction() or first.is_template():
+            return False
+        if isinstance(second.group[1][0], tuple):  # C++ loops, which have lists of sizes
+            return False
+        rows, length = second.group[1]
+        is_long = V.graph.sizevars.statically_known_gt(length, _LONGEST_UNLOOPED_SUM)
+        if not is_long or first.group[1][0] != rows:
+            return False
+        ops = sum(sum(each._body.op_counts.values()) for each in first.get_nodes())
+        return ops > _LONG_FORMULA and bool(first.get_operation_names() & second.ancestors)
+
+    def can_fuse(self: Any, first: Any, second: Any, *args: Any, **options: Any) -> bool:
+        fuses = plain(self, first, second, *args, **options)
+        return fuses and not (_has_packs() and is_prologue(first, second))
+
+    Scheduler.can_fuse = can_fuse  # type: ignore[method-assign, assignment]
+
+
 def _has_packs() -> bool:
     from torch._inductor.virtualized import V
 
-    return bool(V.graph.module.graph.find_nodes(op="call_function", target=PACK))
+    graph: Any = V.graph.module.graph
+    return bool(graph.find_nodes(op="call_function", target=PACK))
 
 
 @INDUCTOR.patch(

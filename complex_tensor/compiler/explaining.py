@@ -54,7 +54,7 @@ def _section(fate: Fate, findings: Counter[Finding]) -> list[str]:
 
 def _entry(finding: Finding, count: int) -> str:
     _, name, reason, place = finding
-    parts = (name, count > 1 and f"({count})", place and f"at {place}", reason and f"- {reason}")
+    parts = (name, f"({count})" * (count > 1), place and f"at {place}", reason and f"- {reason}")
     return " ".join(filter(None, parts))
 
 

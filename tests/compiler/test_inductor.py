@@ -230,3 +230,15 @@ def test_the_triton_scheduler_gets_no_copy_of_a_complex_tensor():
     compiled = torch.compile(lambda z: torch.cholesky_solve(z * 2, torch.linalg.cholesky(z)))
     z = Way("planar").tensor(randn(3, 20, 20, requires_grad=True))
     assert set().union(*_scheduled(compiled, z, inspect=dtypes)) == {torch.float64}
+
+
+def test_the_triton_scheduler_keeps_a_long_formula_out_of_a_long_sum():
+    def function(c, z):
+        c = c.exp() / c
+        return c, (c[:, None] * z).sum(-1)
+
+    def works_once_a_row(loop):
+        return loop.is_reduction() and any("exp" in x._body.op_counts for x in loop.get_nodes())
+
+    inputs = randn(512), randn(512, 2048)
+    assert not any(_scheduled(complex_tensor.compile(function), *inputs, inspect=works_once_a_row))

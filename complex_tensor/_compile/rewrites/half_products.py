@@ -56,12 +56,12 @@ def rewrite(graph: Graph) -> None:
     # From the last, so that the operands of each are still the nodes that were studied.
     for node in reversed(nodes):
         if node.target in _PRODUCTS and not node.kwargs:
-            kinds = [nonzero.get(x, _BOTH) for x in node.args[-2:]]  # type: ignore[arg-type]
+            left, right = (_operand_parts(x, nonzero) for x in node.args[-2:])
             # A thin product takes the time of reading its operands, whichever parts it gives.
             is_thin = min(map(usual, value_of(node).shape[-2:])) < _WIDE
             wanted = _BOTH if is_thin else read[node]
-            if any(len(parts) == 1 for parts in (*kinds, wanted)):
-                replace(node, partial(_product, *kinds, wanted), *node.args)
+            if any(len(parts) == 1 for parts in (left, right, wanted)):
+                replace(node, partial(_product, left, right, wanted), *node.args)
 
 
 def _times(left: Parts, right: Parts) -> Parts:
