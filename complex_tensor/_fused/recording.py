@@ -203,6 +203,8 @@ class Recording(Onlooker):
     def _note_op(
         self, op: OpOverload, call: Any, operands: Any, args: Any, kwargs: Any, result: Any
     ) -> None:
+        if isinstance(result, torch.dtype):  # It follows from the signature.
+            return
         results = [x for x in tree_leaves(result) if x is not None]
         if _depends_on_more(op, args) or not all(map(has_memory, (*operands, *results))):
             raise Unrepeatable
