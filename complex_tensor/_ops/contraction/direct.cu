@@ -1,8 +1,9 @@
 // A small contraction with no tiles, so that one build serves all sizes.
-// `LANES` threads share a result. The sizes of all dims multiply to less than 2³¹.
+// `LANES` threads share a result. The sizes of all dims multiply to less than 2³¹. The two low
+// bits of `signs` say whether the left and the right operand are conjugated.
 
 template <int LANES, class Left, class Right, class Addend, class Out>
-DEVICE void contract(Left left, Right right, Addend addend, Out out, const Index* size, Index) {
+DEVICE void contract(Left left, Right right, Addend addend, Out out, const Index* size, Index signs) {
   unsigned results = 1, depth = 1;
   UNROLL for (int d = 0; d < RANK; d++) (d < KEPT ? results : depth) *= size[d];
   const unsigned thread = blockIdx.x * blockDim.x + threadIdx.x;
@@ -25,8 +26,9 @@ DEVICE void contract(Left left, Right right, Addend addend, Out out, const Index
       in_left += at * left.stride[d];
       in_right += at * right.stride[d];
     }
-    accumulate<Left, Right, Out>(sum, Left::widen(left.read(left.data + in_left)),
-                                 Right::widen(right.read(right.data + in_right)));
+    Number a = Left::widen(left.read(left.data + in_left));
+    Number b = Right::widen(right.read(right.data + in_right));
+    accumulate<Left, Right, Out>(sum, signs & 1 ? conj(a) : a, signs & 2 ? conj(b) : b);
   }
   UNROLL for (int step = 1; step < LANES; step *= 2) {
     sum = sum + shuffle(sum, threadIdx.x % LANES ^ step, LANES);

@@ -1,7 +1,6 @@
 """The launches of a contraction. Sizes and strides are arguments; a build is for one tile."""
 
 import functools
-import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -75,7 +74,7 @@ def plan(dims: tuple[Dim, ...], tensors: tuple[Storage, ...], device: torch.devi
         return Plan(_tiled(dims, tensors, device, tile, limits, (blocks, 1)))
 
     wide, is_real = widened(tensors[OUT].dtype), tensors[OUT].form == "REAL"
-    partial, absent = Storage(wide, "REAL" if is_real else "PAIRS"), Storage(wide)
+    partial, absent = Storage(wide, "REAL" if is_real else "PAIRS", part=1), Storage(wide)
     first, second, stride = list(dims), [], 1 if is_real else 2
     for at in memory_order(dims, OUT):
         size, strides = dims[at]
@@ -113,10 +112,14 @@ def _in_grid_order(dims: Sequence[Dim]) -> tuple[Dim, ...]:
 def _direct(dims: Sequence[Dim], tensors: Sequence[Storage], device: torch.device) -> CudaLaunch:
     results, depth = elements(dims, OUT), matrix_sizes(dims)[DEPTH]
     lanes = 1 if depth <= 16 or (depth <= 32 and results > 2**14) else 8 if depth <= 128 else 32
-    dims = sorted(dims, key=lambda dim: dim.strides[OUT] or math.inf)
-    dims = dims or [Dim(1, (0, 0, 0, 1))]
+    kept = sorted((dim for dim in dims if dim.role != DEPTH), key=lambda dim: dim.strides[OUT])
+    summed = [dim for dim in dims if dim.role == DEPTH]
+    # Speed matters less here than few builds: most calls get four dims, planes and signs.
+    dims = [*kept, *[Dim(1, (0, 0, 0, 1))] * (3 - len(kept)), *(summed or [Dim(1, (0, 0, 0, 0))])]
+    signs = tensors[LEFT].conj + 2 * tensors[RIGHT].conj
+    tensors = [x._replace(form=x.form.replace("PAIRS", "PLANES"), conj=False) for x in tensors]
     grid = (-(-results * lanes // 128),)
-    return _launch(_DIRECT, str(lanes), dims, tensors, device, grid, (128, 0, 2))
+    return _launch(_DIRECT, str(lanes), dims, tensors, device, grid, (128, 0, 2), signs)
 
 
 def _tiled(
@@ -164,11 +167,14 @@ def _launch(
     device: torch.device,
     grid: Sequence[int],
     block: tuple[int, int, int],
-    split_stride: int = 0,
+    extra: int,
 ) -> CudaLaunch:
-    """``block`` has a block's threads, its shared bytes, and how many must fit a processor."""
+    """``block`` has a block's threads, its shared bytes, and how many must fit a processor.
+
+    ``extra`` is the last argument of the kernel's ``contract``.
+    """
     threads, shared, at_once = block
-    numbers = {"split": split_stride} | {f"size{at}": dim.size for at, dim in enumerate(dims)}
+    numbers = {"extra": extra} | {f"size{at}": dim.size for at, dim in enumerate(dims)}
     pointers, arguments, reach = [], [], max(numbers.values())
     for tensor, (name, storage) in enumerate(zip(_NAMES, tensors, strict=True)):
         strides = {f"{name}{at}": dim.strides[tensor] for at, dim in enumerate(dims)}
@@ -179,7 +185,7 @@ def _launch(
         pointers.append(f"{element}* {'__restrict__ ' * (tensor == ADDEND)}{name}")
         kind = f"Tensor<{element}, {storage.form}, {_c(storage.conj)}>"
         arguments.append(f"{kind}{{{name}, {name}_part, {_c(list(strides))}}}")
-    index = "int" if 2 * reach + grid[-1] * split_stride < 2**31 else "long long"
+    index = "int" if 2 * reach + grid[-1] * extra < 2**31 else "long long"
     source = f"""{NUMBERS}
 typedef {C_TYPES[widened(tensors[OUT].dtype)]} Wide;
 typedef {index} Index;
@@ -189,7 +195,7 @@ constexpr int RANK = {len(dims)}, KEPT = {sum(dim.role != DEPTH for dim in dims)
 extern "C" __global__ void __launch_bounds__({threads}, {at_once}) contraction(
     {", ".join([*pointers, *(f"{index} {name}" for name in numbers)])}) {{
   const Index size[] = {_c([f"size{at}" for at in range(len(dims))])};
-  contract<{variant}>({", ".join(arguments)}, size, split);
+  contract<{variant}>({", ".join(arguments)}, size, extra);
 }}"""
     fixed = list(numbers.values())
     return CudaLaunch(source, "contraction", device, grid, (threads,), fixed, shared)

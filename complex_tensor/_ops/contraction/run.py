@@ -22,7 +22,7 @@ def contract(
     """``addend + sum(left * right)`` as a new tensor like ``blank``; ``labels`` are for those four.
 
     Dims with equal labels run together, and those that the result lacks are summed. A real result
-    is the real part. No tensor is empty.
+    is the real part. No tensor is empty, and ``addend`` is not conjugated.
     """
     note_path("cuda")
     device = memory(left).device

@@ -8,8 +8,7 @@ from complex_tensor._compile.rewrites import contractions
 from tests.compiler.graphs import without_code_generation
 from tests.compiler.programs import assert_same_step
 from tests.helpers import randn
-
-aten = torch.ops.aten
+from tests.ops.compare import check, make
 
 
 def ops_of(function, *inputs, **options):
@@ -69,3 +68,15 @@ def test_views_that_select_or_repeat_elements_are_not_seen_through(device):
     inputs = [randn(*shape, device=device, requires_grad=True) for shape in ((2, 12), (4, 2))]
     real = torch.randn(3, 2, dtype=torch.float64, device=device, requires_grad=True)
     assert "matmul" not in ops_of(function, *inputs, real)
+
+
+def test_a_complex_tensors_einsum_stays_whole(device):
+    torch.compiler.reset()
+    compiled = torch.compile(gate, fullgraph=True)
+    matrix = make((2, 2), "planar", device=device, requires_grad=True)
+    with without_code_generation() as graphs:
+        for batch in (3, 7, 9):  # From the second on, the size is symbolic.
+            state = make((batch, 4, 2, 5), "planar", device=device, requires_grad=True)
+            check(compiled, matrix, state, oracle=gate)
+    whole = torch.ops.complex_tensor.contraction.default
+    assert [len(g.find_nodes(op="call_function", target=whole)) for g in graphs] == [1, 0, 1, 0]

@@ -1,4 +1,4 @@
-"""The tiled kernel builds for every card, keeps its sums in registers, and fits shared memory."""
+"""Each kind of kernel builds, keeps its sums in registers, and fits shared memory."""
 
 import re
 
@@ -16,6 +16,7 @@ builds = pytest.importorskip("tests.kernels.builds")
     [
         (torch.float32, 128, cuda_c.ARCHITECTURES),
         (torch.float16, 3, ["sm_90"]),
+        (torch.float32, 16, ["sm_89"]),
         (torch.bfloat16, 64, ["sm_80", "sm_120"]),
     ],
 )

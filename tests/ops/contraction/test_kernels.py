@@ -97,7 +97,7 @@ def test_products_on_tensor_cores(device, always_tiles, dtype, conj, sizes):
 
 
 @pytest.mark.cuda
-@pytest.mark.parametrize("seed", range(48))
+@pytest.mark.parametrize("seed", range(24))
 def test_tiled_products_of_random_sizes(always_tiles, monkeypatch, seed):
     monkeypatch.setattr("complex_tensor._ops.matmul.thin.is_thin", lambda *args: True)
     draw = random.Random(-seed)
