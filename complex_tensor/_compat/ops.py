@@ -33,7 +33,7 @@ def has_own_kernel(op: OpOverload) -> bool:
     return any(torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key) for key in keys)
 
 
-def _is_dense(x: Tensor) -> bool:
+def is_dense(x: Tensor) -> bool:
     return x.permute(sorted(range(x.dim()), key=x.stride, reverse=True)).is_contiguous()
 
 
@@ -41,7 +41,7 @@ def overlap(x: Tensor, y: Tensor) -> bool:
     """Whether two tensors are known to share elements, as far as torch itself tries to tell."""
     if x is y:
         return True
-    if not shares_storage(x, y) or not (_is_dense(x) and _is_dense(y)):
+    if not shares_storage(x, y) or not (is_dense(x) and is_dense(y)):
         return False
     starts = x.storage_offset(), y.storage_offset()
     return max(starts) < min(starts[0] + x.numel(), starts[1] + y.numel())

@@ -69,6 +69,15 @@ def _already_complex(proceed: Proceed, z: Tensor) -> Tensor:
     return torch.view_as_complex(torch.empty(0, dtype=z.dtype))  # raises native's error
 
 
+@intercept(aten.fill_diagonal_.default)
+def _fill_diagonal(proceed: Proceed, z: Tensor, value: Any, wrap: bool = False) -> Tensor:
+    """Torch writes through ``as_strided``, which its compiler refuses on a view, as parts are."""
+    if z.dim() != 2 or wrap:
+        return proceed(z, value, wrap)
+    z.diagonal().fill_(value)
+    return z
+
+
 def in_float32(proceed: Proceed, *args: Any, joins_parts: bool = False, **kwargs: Any) -> Any:
     """Run an op, and so its derivative, on float32 parts in the place of 16-bit ones.
 

@@ -14,7 +14,7 @@ from complex_tensor._compat.dispatch import (
     sibling_overloads,
     tree_leaves,
 )
-from complex_tensor._compat.ops import overlap
+from complex_tensor._compat.ops import is_dense, overlap
 from complex_tensor._core.operands import is_complex
 from complex_tensor._core.rule_table import Implementation, Rule
 from complex_tensor._rules.writes import resize, write
@@ -178,12 +178,17 @@ def _with_out(rule: Rule, variant: OpOverload, direct: DirectWrite | None) -> Im
 
 
 def resize_out(target: Tensor, result: Tensor) -> Tensor:
-    """Give an ``out=`` tensor the shape of its result, with native's warning."""
-    if target.shape != result.shape and target.numel():
+    """Give an ``out=`` tensor the shape and strides of its result, with native's warning."""
+    if target.shape == result.shape:
+        return target
+    if target.numel():
         warnings.warn(
             "An output with one or more elements was resized since it had shape "
             f"{list(target.shape)}, which does not match the required output shape "
             f"{list(result.shape)}. Resize it to zero elements first, with t.resize_(0).",
             stacklevel=1,
         )
-    return resize(target, result.shape)
+    resize(target, result.shape)
+    if not result.is_contiguous() and is_dense(result):
+        torch.ops.aten.as_strided_.default(target, result.shape, result.stride())
+    return target

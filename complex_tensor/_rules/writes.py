@@ -10,6 +10,7 @@ from torch import Tensor
 
 from complex_tensor._compat.wrapper import (
     adopt_geometry,
+    has_views,
     is_lazy_zero,
     mark_as_alias,
     shares_storage,
@@ -100,7 +101,11 @@ def resize(z: Tensor, shape: Sequence[int], *, memory_format: Any = None) -> Ten
     if offset + count <= plane:
         parts = parts.as_strided((2, *shape), (plane, *geometry.stride()))
         return rebind(z, _aliasing(wrap(parts, True), z))
-    # Growing moves the imaginary plane, which other views could not follow, so z leaves them.
+    if type(parts) is Tensor and z.numel() and has_views(z):
+        raise RuntimeError(
+            f"growing a planar ComplexTensor to shape {list(shape)} would move its imaginary "
+            "parts, which its views or its base could not follow; give out= a tensor of that shape"
+        )
     kept = parts.as_strided((2, max(plane - offset, 0)), (plane, 1))
     grown = empty_parts(shape, geometry.stride(), parts.dtype, parts.device, planar=True)
     grown.as_strided(kept.shape, (count, 1)).copy_(kept)

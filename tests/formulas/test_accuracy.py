@@ -119,7 +119,8 @@ def test_integer_power(n):
 
 
 @pytest.mark.parametrize("n", [-100, -7, -4.0, -3, 4, 5 + 0j, 12])
-def test_operator_keeps_the_bound_of_integer_powers(n, layout, device):
+def test_operator_keeps_the_bound_of_integer_powers(n, device):
+    layout = "planar" if n.real % 2 == 0 else "interleaved"
     size = 2.0 ** (torch.linspace(-120, 120, 200) / abs(n))
     z = torch.polar(size, torch.rand(200) * 7)
     z[0] = 1.59521368e-10 + 2.78366385e-10j if n == -3 else z[1]

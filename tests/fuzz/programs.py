@@ -79,7 +79,7 @@ class Blanks(dict):
         names = [name for name, value in self.variables.items() if suits(value)]
         return self.rng.choice(names + names[-2:] * 2)
 
-    def _shape(self):
+    def shape(self):
         return self.variables[self["z"]].shape
 
     def z(self):
@@ -105,7 +105,7 @@ class Blanks(dict):
 
     def tensor(self):
         """Of any dtype, with the shape of ``z``."""
-        return self._variable(lambda x: x.shape == self._shape())
+        return self._variable(lambda x: x.shape == self.shape())
 
     def c(self):
         return self.rng.choice(NUMBERS)
@@ -119,19 +119,19 @@ class Blanks(dict):
         return self.rng.choice([self.any, self.any, self.scalar])()
 
     def d(self):
-        return self.rng.choice(range(-len(self._shape()), len(self._shape())))
+        return self.rng.choice(range(-len(self.shape()), len(self.shape())))
 
     e = d
 
     def front(self):
         """The slices before dim ``d``."""
-        return ":, " * (self["d"] % len(self._shape()))
+        return ":, " * (self["d"] % len(self.shape()))
 
     def at(self):
-        return self.rng.choice(range(self._shape()[self["d"]]))
+        return self.rng.choice(range(self.shape()[self["d"]]))
 
     def last(self):
-        return self._shape()[-1]
+        return self.shape()[-1]
 
     def index(self):
         return f"T({[self.at() for _ in range(3)]})"
@@ -141,9 +141,9 @@ class Blanks(dict):
 
     def places(self):
         """An index with the shape of ``z``, in which some targets repeat."""
-        size = self._shape()[self["d"]]
-        return f"(torch.arange({self._shape().numel()}, device=k.device) ** 2 % {size})" + (
-            f".view({tuple(self._shape())})"
+        size = self.shape()[self["d"]]
+        return f"(torch.arange({self.shape().numel()}, device=k.device) ** 2 % {size})" + (
+            f".view({tuple(self.shape())})"
         )
 
     def mask(self):
@@ -152,7 +152,7 @@ class Blanks(dict):
     def gram(self):
         """A matrix that is safe to invert."""
         z = self["z"]
-        return f"({z} @ {z}.mH + 4 * torch.eye({self._shape()[-2]}, device=k.device))"
+        return f"({z} @ {z}.mH + 4 * torch.eye({self.shape()[-2]}, device=k.device))"
 
     def slice(self):
         return self.rng.choice(["1:", ":-1", "::2", "1::2", ":1", ":"])
@@ -246,6 +246,8 @@ def _extended(program, variables, rng, kind):
                 if changes:
                     after = _state(longer)
                     _check_backward(after)
+                    if "out=" in line and after[blanks["z"]].shape != blanks.shape():
+                        continue  # Torch has deprecated an `out=` of another shape.
                 else:
                     value = eval(line.split(" = ", 1)[1], _names("cpu") | variables)
                     after = variables | {name: value}

@@ -24,6 +24,7 @@ F.pad({z}, (1, {shift})) | torch.constant_pad_nd({z}, (0, 2), {c}) | {z}.new_one
 {z}.scatter({d}, {places}, {c}) | {z}.select_scatter({tensor}.select({d}, 0), {d}, {at})
 {z}.index_add({d}, {index}, {w}.index_select({d}, {index}), alpha={c}) | {x}.to({z}.dtype)
 torch.complex({x}, {y}) | torch.polar({x}.exp(), {y}) | {x} * 1j + {a}
+torch.mul({z}, {a}, out={w}.new_empty(0)) | torch.sum({z}, {d}, out={w}.new_empty(0))
 """
 
 ARITHMETIC = """

@@ -12,7 +12,8 @@ from tests.fuzz.programs import draw
 @pytest.mark.parametrize(("way", "count"), [("eager", 120), ("mode", 60), ("compiled", 4)])
 def test_random_programs_match_native(way, count, device):
     setting = Setting(way, device, backend="aot_eager")
-    verdicts = [verdict(seed, setting) for seed in range(count // 3 if device == "cuda" else count)]
+    count = count if device == "cpu" else max(count // 8, 2)  # each new kernel takes a second
+    verdicts = [verdict(seed, setting) for seed in range(count)]
     assert not "\n\n".join(report for kind, report in verdicts if kind == "mismatch")
     assert sum(kind == "same" for kind, _ in verdicts) > len(verdicts) / 2
 

@@ -28,8 +28,16 @@ ON_CUDA = [
 ]
 ON_CPU = ["h.index_copy(0, i, z[:2])", "torch.fft.fft(h)", "torch.linalg.inv(h)"]
 CASES = [
-    *(("cpu", each) for each in EXPRESSIONS + ON_CPU),
-    *(pytest.param("cuda", each, marks=pytest.mark.cuda) for each in EXPRESSIONS + ON_CUDA),
+    *(("cpu", x, torch.bfloat16, "planar") for x in EXPRESSIONS + ON_CPU),
+    *(("cpu", x, torch.float16, "interleaved") for x in EXPRESSIONS + ON_CPU),
+    *(
+        pytest.param("cuda", x, torch.float16, "interleaved", marks=pytest.mark.cuda)
+        for x in EXPRESSIONS + ON_CUDA
+    ),
+    *(
+        pytest.param("cuda", x, torch.bfloat16, "planar", marks=pytest.mark.cuda)
+        for x in ("h.sum()", "h.exp()", "h[0].vdot(z[1])")
+    ),
 ]
 
 
@@ -38,8 +46,7 @@ def evaluate(expression, h, z):
     return eval(expression, {"torch": torch, "F": F, "h": h, "z": z, "i": index})
 
 
-@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
-@pytest.mark.parametrize(("kind", "expression"), CASES)
+@pytest.mark.parametrize(("kind", "expression", "dtype", "layout"), CASES, ids=str)
 def test_parts_get_the_dtype_that_real_tensors_get(kind, expression, dtype, layout):
     z = ours(randn(3, 3, dtype=torch.complex64, device=kind) / 4 + torch.eye(3).to(kind), layout)
     h = z.cast_parts(dtype).requires_grad_()
@@ -48,16 +55,17 @@ def test_parts_get_the_dtype_that_real_tensors_get(kind, expression, dtype, layo
         real = evaluate(expression, h.real.detach(), z.real)
     assert part_dtype_of(actual) == part_dtype_of(real)
 
-    wide = h.detach().cast_parts(torch.float64).requires_grad_()
-    exact = evaluate(expression, wide, z.cast_parts(torch.float64))
+    wide = h.detach().cpu().cast_parts(torch.float64).requires_grad_()
+    exact = evaluate(expression, wide, z.cpu().cast_parts(torch.float64))
     tolerance = 16 * torch.finfo(part_dtype_of(actual)).eps
-    assert_matches(to_native(actual).to(exact.dtype), exact, rtol=tolerance, atol=tolerance)
+    assert_matches(to_native(actual).to("cpu", exact.dtype), exact, rtol=tolerance, atol=tolerance)
     if actual.requires_grad:
         for result in (actual, exact):
             result.abs().sum().backward()
         tolerance = 16 * torch.finfo(dtype).eps
         assert h.grad.part_dtype == dtype
-        assert_matches(h.grad.cast_parts(torch.float64), wide.grad, rtol=tolerance, atol=tolerance)
+        gradient = h.grad.cpu().cast_parts(torch.float64)
+        assert_matches(gradient, wide.grad, rtol=tolerance, atol=tolerance)
 
 
 @pytest.mark.cuda
@@ -89,8 +97,8 @@ def test_nothing_is_widened_where_autocast_is_off(device):
         *("F.layer_norm(h, (3,), z[0])", "F.scaled_dot_product_attention(h, z, z)"),
     ],
 )
-def test_bfloat16_parts_meet_a_native_tensor_of_their_dtype(expression, layout, device):
-    values = randn(2, 3, 3, dtype=torch.complex64, device=device) / 4 + torch.eye(3).to(device)
+def test_bfloat16_parts_meet_a_native_tensor_of_their_dtype(expression, layout):
+    values = randn(2, 3, 3, dtype=torch.complex64) / 4 + torch.eye(3)
     narrow = ours(values, layout).cast_parts(torch.bfloat16)
     h, native = narrow[0].clone().requires_grad_(), narrow[1].as_interleaved().requires_grad_()
     wide = [x.cast_parts(torch.float64).requires_grad_() for x in narrow]

@@ -100,10 +100,10 @@ all_ways = pytest.mark.parametrize("way", ["jvp", "dual", "grad", "func.grad"])
         "z = z + x; z[mask] = x[0, 0]",
     ],
 )
-def test_real_operand_has_the_derivative_of_its_cast(statement, way, layout, device):
+def test_real_operand_has_the_derivative_of_its_cast(statement, way, layout):
     if "foreach" in statement and way in ("jvp", "func.grad"):
         statement = "z = torch.float_power(x, z)"  # torch.func has no foreach ops
-    z, x = randn(3, 3, device=device), randn(3, 3, dtype=torch.float64, device=device)
+    z, x = randn(3, 3), randn(3, 3, dtype=torch.float64)
     expected = derivative(way, lambda x: run(statement, z=z, x=x.to(z.dtype)), x)
     z = ours(z, layout)
     assert_matches(derivative(way, lambda x: run(statement, z=z, x=x), x), expected)

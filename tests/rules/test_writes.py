@@ -116,3 +116,28 @@ def test_views_in_inference_mode(layout):
     native.imag[1] = -2
     assert_matches(z, native)
     assert_matches(inference.t()[0], (native * native.real).t()[0])
+
+
+def test_resized_out_takes_the_strides_of_the_result(layout):
+    native = randn(2, 3).mT
+    z = ours(native, layout)
+    actual, expected = (torch.mul(x, x, out=x.new_empty(0)) for x in (z, native))
+    assert actual.stride() == expected.stride()
+    assert_matches(actual, expected)
+
+
+@pytest.mark.filterwarnings("ignore:An output with one or more elements was resized")
+def test_planar_out_does_not_grow_away_from_its_base():
+    native = randn(2)
+    base, z = ours(native, "planar"), ours(randn(5), "planar")
+    with pytest.raises(RuntimeError, match="give out= a tensor of that shape"):
+        torch.exp(z, out=base[:1])
+    assert_matches(base, native)
+
+
+def test_diagonal_of_a_new_tensor_is_filled_in_compiled_code(layout):
+    def filled(z):
+        return z.cumsum(1).fill_diagonal_(0.5)
+
+    native = randn(4, 2)
+    assert_matches(torch.compile(filled, backend="aot_eager")(ours(native, layout)), filled(native))
