@@ -26,7 +26,7 @@ from complex_tensor._core.tensor import ComplexTensor, part_dtype_of, split, wra
 from complex_tensor._kernels.paths import note_path
 from complex_tensor._parts.dtypes import promote, widened
 from complex_tensor._parts.layout import COPY_PAIRS, Split
-from complex_tensor._rules.writes import resize, write
+from complex_tensor._rules.writes import resize, show_writes, write
 
 MAY_CONJUGATE = (torch.ops.aten._linalg_svd.default,)
 """On CUDA these can return a lazy conjugate, which tracing does not foresee."""
@@ -130,6 +130,7 @@ def _stand_in(op: OpOverload) -> Implementation:
             finally:
                 _decomposing.ops.discard(op)
             if result is not NotImplemented:
+                show_writes(written_tensors(op, args, kwargs))
                 return result if schema_of(op).is_mutable else tree_map(_adopted, result)
         if set_strict._enabled or op.is_view or torch.Tag.inplace_view in op.tags:
             raise NotImplementedError(

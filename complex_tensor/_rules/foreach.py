@@ -16,6 +16,7 @@ from complex_tensor._compat.dispatch import (
 from complex_tensor._core.operands import wrap_new
 from complex_tensor._core.rule_table import Implementation, Rule, add_rule
 from complex_tensor._core.tensor import ComplexTensor
+from complex_tensor._rules.writes import show_writes
 
 aten = torch.ops.aten
 
@@ -85,6 +86,7 @@ def _looping(op: OpOverload) -> Implementation:
 
     def in_place(targets: list[Tensor], /, *args: Any, **kwargs: Any) -> None:
         loop(targets, *args, **kwargs)
+        show_writes(targets)
         bump_versions(targets)
 
     return in_place

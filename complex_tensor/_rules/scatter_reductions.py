@@ -11,6 +11,7 @@ from complex_tensor._core.operands import lifted, raise_native_error, with_parts
 from complex_tensor._core.tensor import part_dtype_of
 from complex_tensor._rules.indexing import repeated_value
 from complex_tensor._rules.register import Function, composite_rule, register
+from complex_tensor._rules.writes import show_writes
 
 aten = torch.ops.aten
 
@@ -19,15 +20,18 @@ def _in_place_rule(*pairs: tuple[OpOverload, OpOverload]) -> Callable[[Function]
     """Register ``update(z, ...)`` for each in-place op, and on a copy for its functional twin."""
 
     def decorate(update: Function) -> Function:
+        run = as_rule(update)
+
         def in_place(z: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-            update(lifted(z), *tree_map(lifted, args), **kwargs)
+            run(lifted(z), *tree_map(lifted, args), **kwargs)
+            show_writes([z])
             return z
 
         def functional(z: Tensor, *args: Any, **kwargs: Any) -> Tensor:
             return in_place(z.clone(memory_format=torch.contiguous_format), *args, **kwargs)
 
         for op, op_ in pairs:
-            register(op_, "composite", as_rule(in_place))
+            register(op_, "composite", in_place)
             composite_rule(op)(functional)
         return update
 

@@ -55,6 +55,18 @@ def write(target: Tensor, source: Any, non_blocking: bool = False) -> Tensor:
     return target
 
 
+def show_writes(targets: Sequence[Tensor]) -> None:
+    """Call after writing inside ``as_rule``, which turns gradients off.
+
+    The compiler takes an input that was only written without gradients for one that the user
+    wrote so, and leaves the write out of the backward pass.
+    """
+    for target in targets if torch.is_grad_enabled() else ():
+        memory = target._parts if isinstance(target, ComplexTensor) else target
+        if type(memory) not in (Tensor, torch.nn.Parameter):
+            memory.copy_(memory.clone())
+
+
 def takes_direct_writes(parts: Tensor) -> bool:
     """Whether a kernel may store into ``parts``; otherwise ``copy_`` does it or raises."""
     return 0 not in parts.stride() and not parts.is_neg()

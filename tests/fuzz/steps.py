@@ -78,7 +78,7 @@ WRITES = """
 {z}.put_({distinct}, {w}.take({distinct})) | {z}.scatter_({d}, {places}, {w}, reduce='multiply')
 torch.mul({w}, {a}, out={z}) | torch.cumsum({w}, {d}, out={z}) | torch._foreach_mul_([{z}], {c})
 torch._foreach_add_([{z}], [{tensor}]) | {x}.mul_({y}) | {x}.add_(1) | {x}[{slice}] = 0.5
-torch._foreach_add_([{x}], [{y}])
+torch._foreach_add_([{x}], [{y}]) | torch._foreach_mul_([{z}], [{w}])
 """
 
 RESHAPES = """

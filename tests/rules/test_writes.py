@@ -141,3 +141,14 @@ def test_diagonal_of_a_new_tensor_is_filled_in_compiled_code(layout):
 
     native = randn(4, 2)
     assert_matches(torch.compile(filled, backend="aot_eager")(ours(native, layout)), filled(native))
+
+
+def test_foreach_write_to_a_compiled_input_is_differentiated():
+    def update(z, w):
+        torch._foreach_add_([z], [2 * w])
+
+    z, w = ours(randn(2), "interleaved"), ours(randn(2, requires_grad=True), "planar")
+    z = z.requires_grad_().clone()
+    torch.compile(update, backend="aot_eager")(z, w)
+    z.real.sum().backward()
+    assert w.grad.tolist() == [2, 2]
