@@ -43,27 +43,36 @@ class Interceptors:
     def __init__(self, key: str, *, passes_through: bool = False) -> None:
         self.key, self._passes_through = key, passes_through
         self.handlers: dict[OpOverload, Callable[..., Any]] = {}
-        self._library: torch.library.Library | None = None
+        self._usual: dict[OpOverload, Any] = {}
+        self._libraries: dict[str, torch.library.Library] = {}
 
     def add(self, op: OpOverload, handler: Callable[..., Any]) -> None:
-        if op in self.handlers:
-            raise ValueError(f"op {op} is already intercepted on the key {self.key}")
-        self.handlers[op] = handler
-        if self._library is not None:
-            self._register(self._library, op)
+        """If ``op`` has a handler already, ``proceed`` goes on with that."""
+        later = self.handlers.get(op)
+
+        def both(proceed: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+            return handler(partial(later, proceed) if later else proceed, *args, **kwargs)
+
+        self.handlers[op] = both if later else handler
+        if self._libraries:
+            self._register(op)
 
     def install(self) -> None:
-        if self._library is not None:
-            self._library._destroy()  # an interrupt cut the last try short
-        self._library = torch.library.Library("aten", "IMPL")
+        while self._libraries:
+            self._libraries.popitem()[1]._destroy()  # an interrupt cut the last try short
+        self._libraries["aten"] = torch.library.Library("aten", "IMPL")
         for op in self.handlers:
-            self._register(self._library, op)
+            self._register(op)
 
-    def _register(self, library: torch.library.Library, op: OpOverload) -> None:
-        handler = self.handlers[op]
+    def _register(self, op: OpOverload) -> None:
+        if op.namespace not in self._libraries:
+            self._libraries[op.namespace] = torch.library.Library(op.namespace, "IMPL")
+        library, handler = self._libraries[op.namespace], self.handlers[op]
         key: Any = torch._C._parse_dispatch_key(self.key)
         below = torch._C._dispatch_keyset_full_after(key)
-        usual = None if self._passes_through else torch.library.get_kernel(op, self.key)
+        if not self._passes_through and op not in self._usual:
+            self._usual[op] = torch.library.get_kernel(op, self.key)
+        usual = self._usual.get(op)
 
         @never_compile
         def kernel(keys: DispatchKeySet, /, *args: Any, **kwargs: Any) -> Any:
@@ -73,7 +82,7 @@ class Interceptors:
 
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-            library.impl(op, kernel, self.key, with_keyset=True)
+            library.impl(op, kernel, self.key, with_keyset=True, allow_override=True)
 
 
 INTERCEPTORS = Interceptors(INTERCEPT_KEY_NAME, passes_through=True)

@@ -1,7 +1,12 @@
 """What torch knows of its ops: which exist, which have kernels, and how they treat memory."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
 import torch
 from torch import Tensor
+from torch._library.custom_ops import _maybe_get_opdef
 from torch._prims_common import is_contiguous_or_false, suggest_memory_format
 
 from complex_tensor._compat.dispatch import OpOverload
@@ -31,6 +36,24 @@ def has_own_kernel(op: OpOverload) -> bool:
     """Whether a CPU or CUDA kernel computes ``op``, and so decides which dtypes it takes."""
     keys = (torch._C.DispatchKey.CPU, torch._C.DispatchKey.CUDA)
     return any(torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key) for key in keys)
+
+
+def lacks_derivative(op: OpOverload) -> bool:
+    """Whether this is a custom op that was given no autograd formula."""
+    if op.namespace == "aten":
+        return False
+    if (definition := _maybe_get_opdef(op)) is not None:
+        return definition._backward_fn is None
+    has_kernel = partial(torch._C._dispatch_has_kernel_for_dispatch_key, op.name())
+    keys = torch._C.DispatchKey
+    return not any(map(has_kernel, (keys.Autograd, keys.AutogradCPU, keys.AutogradCUDA)))
+
+
+def backend_kernel(op: OpOverload, device: torch.device) -> Callable[..., Any]:
+    """What computes ``op`` on ``device``. Autograd stays on for the ops that it calls."""
+    return partial(
+        op._op_dk, getattr(torch._C.DispatchKey, torch._C._dispatch_key_for_device(device.type))
+    )
 
 
 def is_dense(x: Tensor) -> bool:

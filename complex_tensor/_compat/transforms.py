@@ -33,16 +33,16 @@ def intercept_in_transforms(
     """
 
     def choose(proceed: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        return (handler if _holds_ours(args) and when(*args) else proceed)(*args, **kwargs)
+        return (handler if holds_ours(args) and when(*args) else proceed)(*args, **kwargs)
 
     TRANSFORM_INTERCEPTORS.add(op, choose)
 
 
-def _holds_ours(values: Sequence[Any]) -> bool:
+def holds_ours(values: Sequence[Any]) -> bool:
     for x in values:
         if isinstance(x, Tensor) and x.dtype.is_complex:
             if torch._C._dispatch_keys(torch.func.debug_unwrap(x)).has(INTERCEPT_KEY):
                 return True
-        elif type(x) is list and _holds_ours(x):
+        elif type(x) is list and holds_ours(x):
             return True
     return False

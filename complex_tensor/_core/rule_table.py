@@ -65,3 +65,10 @@ def add_rule(rule: Rule) -> None:
     _rules[rule.op] = rule
     implementations[rule.op] = rule.implementation
     forget_plans()
+
+
+def remove_rule(op: OpOverload) -> None:
+    """Remove the rule of ``op``, and those derived from it."""
+    for each in [each for each, rule in _rules.items() if op in (each, rule.derived_from)]:
+        del _rules[each], implementations[each]
+    forget_plans()

@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from complex_tensor._compat.dispatch import OpOverload, intercept
+from complex_tensor._compat.dispatch import OpOverload, intercept, schema_of
 from complex_tensor._compat.ops import if_present
 from complex_tensor._compat.transforms import intercept_in_transforms
 from complex_tensor._core.operands import result_dtype
@@ -81,6 +81,15 @@ def _grid_sample(op: OpOverload, z: Tensor, grid: Tensor, *args: Any) -> Tensor:
 def _on_each_part(op: OpOverload, z: Tensor, *args: Any) -> Tensor:
     _check_real(op, *args)
     return like_parts(op(z.real, *args), op(z.imag, *args), z)
+
+
+@stands_for("dropout", "feature_dropout", "dropout_", "feature_dropout_")
+def _dropout(op: OpOverload, z: Tensor, p: float, train: bool) -> Tensor:
+    """One mask for both parts."""
+    mask = op(torch.ones_like(z.real) if train else torch.ones(0), p, train)
+    if not train or p == 0:
+        return z
+    return z.mul_(mask) if schema_of(op).is_mutable else z * mask
 
 
 @stands_for("conv_tbc")

@@ -21,6 +21,7 @@ from complex_tensor._formulas.composite import padded
 from complex_tensor._formulas.pair import Pair
 from complex_tensor._kernels.pointwise import Formula, Operand, evaluate
 from complex_tensor._parts.layout import Split
+from complex_tensor._rules.differentiable import differentiate_pointwise
 from complex_tensor._rules.register import Op, free_overloads, register
 from complex_tensor._rules.writes import takes_direct_writes
 
@@ -135,6 +136,7 @@ def register_pointwise(op: Op, formula: Formula | None = None, *, pad_real: bool
     bind = partial(on_pairs if pad_real else _with_options, returning_pair)
     for each in ops:
         register_choice(each, _choice_by_schema(each, bind), complex_result=False)
+        differentiate_pointwise(each, _choice_by_schema(each, bind))
     return formula
 
 

@@ -26,6 +26,7 @@ from complex_tensor._kernels.pointwise import evaluate
 from complex_tensor._ops.matmul.op import Product
 from complex_tensor._parts.dtypes import widened
 from complex_tensor._parts.layout import Split
+from complex_tensor._rules.differentiable import differentiate_bilinear
 from complex_tensor._rules.product_operands import refuse_shapes
 from complex_tensor._rules.register import Op, free_overloads, register
 from complex_tensor._rules.writes import resize, write
@@ -45,6 +46,7 @@ def register_binary_nonlinear(op: Op) -> None:
     """
     for each in free_overloads(op):
         register(each, FAMILY, _by_parts(each))
+        differentiate_bilinear(each)
 
 
 def _by_parts(op: OpOverload) -> Implementation:

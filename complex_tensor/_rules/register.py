@@ -1,7 +1,10 @@
 """Adding rules to the table."""
 
+import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
+
+import torch
 
 from complex_tensor._compat.dispatch import (
     OpOverload,
@@ -13,7 +16,14 @@ from complex_tensor._compat.dispatch import (
     tree_map,
 )
 from complex_tensor._core.operands import lifted
-from complex_tensor._core.rule_table import Implementation, Rule, add_rule, check_unregistered
+from complex_tensor._core.rule_table import (
+    Implementation,
+    Rule,
+    add_rule,
+    check_unregistered,
+    remove_rule,
+    rule_table,
+)
 from complex_tensor._rules.sparse import with_sparse_operands
 from complex_tensor._rules.variants import DirectWrite, derive_variants
 
@@ -28,9 +38,21 @@ def register(
     op: OpOverload, family: str, implementation: Implementation, direct: DirectWrite | None = None
 ) -> None:
     """Add a rule, and the in-place and ``out=`` variants that follow from it."""
-    functional = Rule(op, family, implementation)
-    for each in (functional, *derive_variants(functional, direct)):
-        add_rule(with_sparse_operands(each))
+    for same in _make_room(op):
+        functional = Rule(same, family, implementation)
+        for each in (functional, *derive_variants(functional, direct)):
+            add_rule(with_sparse_operands(each))
+
+
+def _make_room(op: OpOverload) -> list[OpOverload]:
+    """Remove a user's rule. Gives ``op`` with its older definitions, which torch may still pass."""
+    objects = list(dict.fromkeys([*(x for x in USERS_OPS if x.name() == op.name()), op]))
+    if op in USERS_OPS and any(each in rule_table() for each in objects):
+        for each in objects:
+            remove_rule(each)
+        if "torch._dynamo" in sys.modules:
+            torch.compiler.reset()  # Compiled graphs hold the old rule's ops.
+    return objects
 
 
 def rule(family: str, *ops: OpOverload) -> Callable[[Function], Function]:
@@ -59,7 +81,7 @@ def composite_rule(*ops: OpOverload) -> Callable[[Function], Function]:
 
 
 def free_overloads(op: Op) -> list[OpOverload]:
-    """The overloads that a user's ``op`` argument means, checked to have no rule yet."""
+    """The overloads that a user's ``op`` argument means, checked to have no built-in rule."""
     if isinstance(op, OpOverloadPacket):
         overloads = overloads_of(op)
         ops = [each for each in overloads if not schema_of(each).is_mutable] or overloads
@@ -68,7 +90,8 @@ def free_overloads(op: Op) -> list[OpOverload]:
     else:
         raise TypeError(f"op must be an operator such as torch.ops.aten.exp.default, not {op!r}")
     for each in ops:
-        check_unregistered(each)
+        if each not in USERS_OPS:
+            check_unregistered(each)
     if all(map(is_composite, ops)):
         raise ValueError(
             f"op {op} is defined by other ops, and autograd splits it up before a rule could run; "

@@ -19,6 +19,7 @@ from complex_tensor._core.rule_table import Implementation
 from complex_tensor._core.tensor import part_dtype_of
 from complex_tensor._fused.replay import replayed
 from complex_tensor._parts.dtypes import promote
+from complex_tensor._rules.differentiable import differentiate_linear
 from complex_tensor._rules.register import Op, free_overloads, register, rule
 from complex_tensor._rules.stacking import each_part
 
@@ -34,6 +35,7 @@ def register_simple(op: Op) -> Implementation:
     for each in free_overloads(op):
         implementation = each_part(each)
         register(each, "simple", implementation)
+        differentiate_linear(each)
     return implementation
 
 

@@ -5,6 +5,7 @@ For a ``ComplexTensor``, whatever has only one complex meaning is in ``torch.nn.
 
 import math
 from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
 import torch
@@ -218,7 +219,8 @@ instance_norm = _for_native_too(F.instance_norm)
 bilinear = _for_native_too(F.bilinear)
 embedding = _for_native_too(F.embedding)
 cosine_similarity = _for_native_too(F.cosine_similarity)
-mse_loss = _for_native_too(F.mse_loss)
+# Looked up at each call, since the first ComplexTensor brings a patch for `weight=`.
+mse_loss = _for_native_too(wraps(F.mse_loss)(lambda *args, **kwargs: F.mse_loss(*args, **kwargs)))
 l1_loss = _for_native_too(F.l1_loss)
 smooth_l1_loss = _for_native_too(F.smooth_l1_loss)
 huber_loss = _for_native_too(F.huber_loss)

@@ -199,4 +199,4 @@ def test_registering_a_bilinear_op(layout):
         found = check(lambda a, b: op(a, b, 2), *(make((5,), kind) for kind in kinds))
         assert isinstance(found, ComplexTensor)
     with pytest.raises(ValueError, match="already has a rule"):
-        complex_tensor.register_binary_nonlinear(op)
+        complex_tensor.register_binary_nonlinear(torch.ops.aten.mm.default)
