@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.autograd import forward_ad, gradcheck, gradgradcheck
 from torch.autograd.gradcheck import GradcheckError
 
+from complex_tensor._core.tensor import ComplexTensor, repack
 from complex_tensor.testing.jacobians import jacobians
 from complex_tensor.testing.values import Call, exact, gradients, random_like, relative_error
 
@@ -19,20 +20,36 @@ SLOW_MODE_ELEMENTS = 256
 TOLERANCES: dict[str, Any] = {"eps": STEP, "atol": 1e-6, "rtol": 1e-5, "nondet_tol": 1e-12}
 
 
-def first_order(call: Call) -> list[str]:
-    """The failures of ``gradcheck`` in fast and forward mode, and of its slow mode's comparison."""
+def reverse_mode(call: Call) -> list[str]:
+    """The failures of ``gradcheck`` in fast mode, and of its slow mode's comparison."""
     run = functools.partial(gradcheck, call.function, call.tensors, **TOLERANCES)
     failures = _failure("fast mode", lambda: run(fast_mode=True), call, _reverse_error)
     if not failures and sum(x.numel() for x in call.tensors) <= SLOW_MODE_ELEMENTS:
         failures = _whole_jacobians(call)
+    return failures
+
+
+def forward_mode(call: Call) -> list[str]:
+    """The failures of ``gradcheck`` in forward mode."""
+
+    def function(*tensors: Tensor) -> tuple[Tensor, ...]:
+        # The checker makes its inputs anew, as `re + 1j * im`, and so as native tensors.
+        pairs = zip(tensors, call.tensors, strict=True)
+        return call.function(
+            *(repack(x, z.is_planar) if isinstance(z, ComplexTensor) else x for x, z in pairs)
+        )
+
     forward = functools.partial(
-        run,
+        gradcheck,
+        function,
+        call.tensors,
+        **TOLERANCES,
         fast_mode=True,
         check_forward_ad=True,
         check_backward_ad=False,
         check_undefined_grad=False,
     )
-    return failures + _failure("forward mode", forward, call, _forward_error)
+    return _failure("forward mode", forward, call, _forward_error)
 
 
 def second_order(call: Call) -> list[str]:

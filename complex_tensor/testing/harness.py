@@ -1,7 +1,7 @@
 """Compare a function with its oracle at each precision, then with finite differences."""
 
 import inspect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -32,6 +32,7 @@ KINDS = ("real", *LAYOUTS)
 TOLERANCE = {torch.float64: 1e-11, torch.float32: 1e-5, torch.float16: 2e-3, torch.bfloat16: 1.6e-2}
 # A gradient passes through the roundings of both passes, and then a sum.
 GRADIENT_SLACK = 4
+MODES = ("reverse", "forward", "second")
 _KERNEL_PATHS = {"triton", "cuda"}
 
 Inputs = dict[str, Any]
@@ -117,37 +118,66 @@ class Report:
 
 
 def check(
-    fn: Function, *inputs: Any, oracle: Function | None = None, forward_only: bool = False
+    fn: Function,
+    *inputs: Any,
+    oracle: Function | None = None,
+    forward_only: bool = False,
+    modes: Collection[str] = MODES,
 ) -> list[Report]:
     """Check ``fn(*inputs)`` with its complex inputs as ``ComplexTensor``, in both layouts.
 
     Values and gradients are compared with ``oracle``, by default ``fn`` itself, on native
     complex128 copies. Then ``gradcheck`` and ``gradgradcheck`` run in double precision. If some
     inputs require grad, only those are differentiated. Raises ``CheckError`` on any failure.
+
+    ``modes`` chooses among "reverse", "forward" and "second" derivatives. A module is checked on
+    copies of its state, with the gradients of its parameters.
     """
     if not callable(fn):
         raise TypeError(f"fn must be callable, not {type(fn).__name__}")
+    if isinstance(modes, str) or not set(modes) <= set(MODES):
+        raise ValueError(f"modes must be a list of some of {MODES}, not {modes!r}")
+    title = getattr(fn, "__name__", type(fn).__name__)
     named = dict(zip(_parameter_names(fn, len(inputs)), inputs, strict=True))
+    varied = [name for name, x in named.items() if is_inexact(x) and x.requires_grad]
+    varied = varied or [name for name, x in named.items() if is_inexact(x)]
+    if isinstance(fn, torch.nn.Module):
+        state = dict(fn.named_parameters()) | dict(fn.named_buffers())
+        named |= state
+        varied += [name for name, x in state.items() if x.requires_grad]
+        fn, oracle = (_with_state(f, list(state), len(inputs)) for f in (fn, oracle or fn))
     tensors = {name: x for name, x in named.items() if is_inexact(x)}
     if not tensors:
         raise TypeError("inputs must include a floating-point or complex tensor")
-    varied = [name for name, x in tensors.items() if x.requires_grad] or list(tensors)
-    varied = [] if forward_only else varied
+    varied = [] if forward_only or not modes else varied
+    compared = varied if "reverse" in modes else []
     precision = max(map(part_dtype_of, tensors.values()), key=TOLERANCE.__getitem__)
     reports = []
     for kind in LAYOUTS if any(x.is_complex() for x in tensors.values()) else ("real",):
-        report = Report(getattr(fn, "__name__", type(fn).__name__), kind)
+        report = Report(title, kind)
         given = named | {name: in_form(x, kind, part_dtype_of(x)) for name, x in tensors.items()}
         with _reproducible():
             with report.stage(_label(precision)):
-                _compare(report, fn, oracle or fn, given, varied, precision)
+                _compare(report, fn, oracle or fn, given, compared, precision)
             if varied:
-                _differentiate(report, fn, named, varied)
+                _differentiate(report, fn, named, varied, modes)
         reports.append(report)
     failures = [failure for report in reports for failure in report.failures]
     if failures:
         raise CheckError("\n".join(failures))
     return reports
+
+
+def _with_state(function: Function, names: list[str], count: int) -> Function:
+    """A function of ``count`` inputs and then a module's state, which it leaves unchanged."""
+
+    def call(*values: Any) -> Any:
+        if not isinstance(function, torch.nn.Module):
+            return function(*values)
+        state = {name: x.clone() for name, x in zip(names, values[count:], strict=True)}
+        return torch.func.functional_call(function, state, values[:count])
+
+    return call
 
 
 def run_case(case: Case, kind: str, device: str | torch.device = "cpu") -> Report:
@@ -243,20 +273,28 @@ def _compare(
 
 
 def _differentiate(
-    report: Report, function: Function, inputs: dict[str, Any], varied: Sequence[str]
+    report: Report,
+    function: Function,
+    inputs: dict[str, Any],
+    varied: Sequence[str],
+    modes: Collection[str] = MODES,
 ) -> None:
     doubles = {name: in_form(x, report.kind, torch.float64) for name, x in inputs.items()}
     call = Call.of(function, doubles, varied)
 
-    def verdict(stage: str, checker: Callable[[Call], list[str]]) -> str:
+    def verdict(stage: str, **checkers: Callable[[Call], list[str]]) -> str:
+        if not checkers.keys() & modes:
+            return "skipped"
         before = len(report.failures)
         with report.stage(stage):
-            for message in checker(call):
+            for message in (x for mode in checkers if mode in modes for x in checkers[mode](call)):
                 report.fail(stage, message)
         return "ok" if len(report.failures) == before else "FAILED"
 
-    report.gradcheck = verdict("gradcheck", differences.first_order)
-    report.gradgradcheck = verdict("gradgradcheck", differences.second_order)
+    report.gradcheck = verdict(
+        "gradcheck", reverse=differences.reverse_mode, forward=differences.forward_mode
+    )
+    report.gradgradcheck = verdict("gradgradcheck", second=differences.second_order)
 
 
 @contextmanager

@@ -1,11 +1,12 @@
 """`check` accepts right functions, and names what is wrong with planted faults."""
 
+import copy
 import re
 
 import pytest
 import torch
 
-from complex_tensor import ComplexTensor, set_real_kernels
+from complex_tensor import ComplexTensor, nn, set_real_kernels
 from complex_tensor.testing import CheckError, check
 from complex_tensor.testing.jacobians import jacobians
 from complex_tensor.testing.values import Call, in_form
@@ -156,3 +157,36 @@ def test_slow_mode_finds_one_wrong_element_that_fast_mode_lets_pass():
     wrong = product_with(lambda grad, x: grad * x.conj() * nudge)
     message = failures_of(wrong, randn(60), randn(60))
     assert message.count("gradcheck]: slow mode: for weight") == len(message.splitlines()) == 2
+
+
+class OnlyBackward(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, z):
+        ctx.save_for_backward(z)
+        return z * z
+
+    @staticmethod
+    def backward(ctx, grad):
+        return 2 * grad * ctx.saved_tensors[0].detach().conj()
+
+
+def test_modes_choose_the_derivatives():
+    z = torch.randn(2, dtype=torch.complex128)
+    report = check(OnlyBackward.apply, z, modes=["reverse"])[0]
+    assert (report.gradcheck, report.gradgradcheck) == ("ok", "skipped")
+    for mode in ("forward", "second"):
+        with pytest.raises(CheckError, match=mode):
+            check(OnlyBackward.apply, z, modes=[mode])
+    with pytest.raises(ValueError, match="modes must be"):
+        check(OnlyBackward.apply, z, modes=["backward"])
+
+
+def test_a_module_is_checked_with_its_parameters_and_keeps_its_state():
+    model = torch.nn.Sequential(nn.Linear(2, 1, bias=False), nn.BatchNorm1d(1))
+    z = torch.randn(5, 2, dtype=torch.complex64)
+    before = copy.deepcopy(model.state_dict())
+    check(model, z, modes=["reverse"])
+    torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
+    check(model[0], z, oracle=lambda z, weight: z @ weight.T)
+    with pytest.raises(CheckError, match="the gradient of weight"):
+        check(model[0], z, oracle=lambda z, weight: z @ (2 * weight - weight.detach()).T)
