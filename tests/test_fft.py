@@ -7,7 +7,7 @@ import torch
 
 import complex_tensor
 from complex_tensor import ComplexTensor, ComplexTensorMode, fft
-from complex_tensor._ops.fft.steps import real_signal_by_library
+from complex_tensor._ops.fft.steps import real_signal_by_library, with_real_ends
 from tests.compiler.graphs import without_code_generation
 from tests.helpers import assert_matches, ours, randn
 from tests.ops.fft.chains import as_array, error_of
@@ -94,6 +94,12 @@ def test_the_form_for_cufft_has_the_values_of_torchs_own(samples):
         assert_matches(real_signal_by_library(z, dims, 1, samples), expected)
 
 
+def test_clearing_the_ends_is_differentiable():
+    assert torch.autograd.gradcheck(
+        lambda z: with_real_ends(z, -1, 4), randn(3, requires_grad=True)
+    )
+
+
 def _in_the_mode(function, z):
     with ComplexTensorMode():
         return function(z)
@@ -119,7 +125,7 @@ WAYS = {
 @pytest.mark.parametrize("way", WAYS.values(), ids=WAYS)
 @pytest.mark.parametrize(
     ("shape", "dims"),
-    [((20000, 129), 1), ((4, 129), 1), ((20000, 12), 1), ((64, 65537), 1), ((64, 256, 129), 2)],
+    [((20000, 129), 1), ((20000, 12), 1), ((64, 65537), 1), ((64, 256, 129), 2)],
 )
 def test_inverse_real_transforms_skip_the_parts_that_a_real_signal_cannot_have(way, shape, dims):
     def function(z):

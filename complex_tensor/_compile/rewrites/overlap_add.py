@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.fx import Graph, Node
 
-from complex_tensor._compat.graphs import value_of
+from complex_tensor._compat.graphs import known_to_be, value_of
 from complex_tensor._compile.editing import replace
 from complex_tensor._compile.rewrites._fourier_links import is_zeros
 
@@ -23,12 +23,18 @@ _FLATTENING = (aten.view.default, aten._unsafe_view.default, aten.clone.default)
 
 def rewrite(graph: Graph) -> None:
     for node in graph.find_nodes(op="call_function", target=aten.index_put.default):
-        base, (*leading, index), values, accumulates = (*node.args, False)[:4]
+        arguments: Any = (*node.args, False)
+        base, (*leading, index), values, accumulates = arguments[:4]
         result = value_of(node)
         is_last_dim = len(leading) == result.dim() - 1 and not any(leading)
         if not (accumulates and is_last_dim and is_zeros(base) and result.is_floating_point()):
             continue
-        if (frames := _frames_indexed_by(index)) and value_of(values).dim() == result.dim():
+        frames, shape = _frames_indexed_by(index), value_of(values).shape
+        if (
+            frames
+            and len(shape) == result.dim()
+            and known_to_be(shape[-1], value_of(index).numel())
+        ):
             replace(node, _overlap_add, values, base, *frames)
 
 

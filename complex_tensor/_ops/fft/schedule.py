@@ -60,8 +60,8 @@ def simplified(steps: Sequence[Step], operands: Sequence[Shape]) -> tuple[list[S
         if isinstance(step, Roll) and isinstance(last, Roll):
             del kept[blockers[-1]]
             step = replace(step, shift=step.shift + last.shift)
-        undoes = type(step) is Transform and [last] == step.adjoint()
-        if undoes and transforms > 2 and step.dim not in padded:
+        undoes = transforms > 2 and [last] == step.adjoint()
+        if type(step) is Transform and undoes and step.dim not in padded:
             del kept[blockers[-1]]
             scale, transforms = scale * step.size, transforms - 2
         elif not isinstance(step, Roll) or step.shift % step.size:

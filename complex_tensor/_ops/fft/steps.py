@@ -182,7 +182,7 @@ def with_real_ends(spectrum: Tensor, dim: int, samples: int) -> Tensor:
     """Clear the imaginary parts that a real signal cannot have. cuFFT does not always skip them."""
     bins = torch.arange(spectrum.shape[dim], device=spectrum.device)
     is_end = ((bins == 0) | (2 * bins == samples)).view(-1, *[1] * (-dim - 1))
-    return torch.where(is_end, spectrum.real, spectrum)
+    return torch.where(is_end, spectrum.real.to(spectrum.dtype), spectrum)
 
 
 @dataclass(frozen=True)

@@ -23,12 +23,13 @@ def test_the_gradient_of_frames_is_a_sum_of_shifts(size, hop, length):
     assert _scatters(graphs) == 0
 
 
-def test_another_index_stays_a_scatter():
+@pytest.mark.parametrize(("start", "count"), [(1, 12), (0, 1)])
+def test_another_index_or_a_broadcast_value_stays_a_scatter(start, count):
     def function(x):
-        index = torch.arange(1, 9).unfold(0, 4, 2).flatten()
+        index = torch.arange(start, start + 8).unfold(0, 4, 2).flatten()
         return x.new_zeros(10).index_put((index,), x, accumulate=True)
 
     with without_code_generation() as graphs:
-        inputs = [randn(12, dtype=torch.float64, requires_grad=True)]
+        inputs = [randn(count, dtype=torch.float64, requires_grad=True)]
         assert_same_step(complex_tensor.compile(function), function, inputs)
     assert _scatters(graphs) == 1

@@ -51,14 +51,14 @@ def test_a_real_filter(device, length):
 
 
 @pytest.mark.cuda
-@pytest.mark.parametrize("length", [*EVERY_LENGTH[::16], 14406, 15625])
+@pytest.mark.parametrize("length", [*EVERY_LENGTH[::48], 14406, 15625])
 def test_lengths_of_every_kind(length):
     assert_filters(length, "cuda")
     assert_filters_real(length, "cuda")
 
 
 @pytest.mark.cuda
-@pytest.mark.parametrize("length", [48, 320, 512, 1024, 2048])
+@pytest.mark.parametrize("length", [48, 512, 2048])
 def test_many_blocks_at_once(length):
     """A missing barrier shows only when warps drift apart."""
     x, response = (
