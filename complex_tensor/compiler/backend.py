@@ -47,7 +47,7 @@ def compile(
     """``torch.compile``, with the complex ops of both passes turned into real ones that fuse.
 
     It takes the arguments of ``torch.compile``, and the result takes and returns native tensors.
-    FFTs, LAPACK calls and ops without a rule stay native: ``explain`` lists them.
+    Library calls and ops without a rule stay native: ``explain`` lists them.
     """
     if model is None:
         return lambda model: compile(model, backend=backend, **kwargs)

@@ -35,7 +35,7 @@ def export(
     """``torch.export.export`` with no complex dtype in the graph, for tensors of either kind.
 
     Each complex input, output, parameter and buffer becomes a real tensor with a last dim of two,
-    as from ``torch.view_as_real``. Ops that stay complex, such as FFTs, are named in a
+    as from ``torch.view_as_real``. Ops that stay complex, such as ``svd``, are named in a
     ``FallbackWarning``.
     """
     if not isinstance(module, nn.Module):

@@ -123,23 +123,23 @@ def test_changes_to_complex_buffers_are_kept():
         torch.testing.assert_close(exported(torch.view_as_real(z)), torch.view_as_real(module(z)))
 
 
-class Filters(nn.Module):
+class Decomposes(nn.Module):
     def forward(self, x):
-        return torch.fft.irfft(torch.fft.rfft(x) * 1j)
+        return torch.linalg.eigvalsh(x * (1 + 1j))
 
 
-def test_an_fft_stays_complex_and_is_named():
-    x = torch.randn(8)
-    with pytest.warns(FallbackWarning, match="_fft_r2c.*_fft_c2r"):
-        program = export(Filters(), (x,))
-    torch.testing.assert_close(program.module()(x), Filters()(x))
+def test_a_lapack_call_stays_complex_and_is_named():
+    x = torch.randn(3, 3)
+    with pytest.warns(FallbackWarning, match="_linalg_eigh"):
+        program = export(Decomposes(), (x,))
+    torch.testing.assert_close(program.module()(x), Decomposes()(x))
 
 
 def test_bad_arguments_are_named():
     with pytest.raises(TypeError, match="module must be"):
         export(torch.sin, (torch.ones(1),))
     with pytest.raises(TypeError, match="args must be"):
-        export(Filters(), torch.ones(1))
+        export(Decomposes(), torch.ones(1))
 
 
 def test_export_as_the_first_use_in_a_process():
@@ -189,8 +189,8 @@ class Filter(nn.Module):
 
 def test_an_inverse_stft_in_onnxruntime():
     inputs = torch.randn(2, 48), torch.hann_window(16)
-    with pytest.warns(FallbackWarning, match="_fft_c2r"):
-        program = export(Filter(), inputs)
+    program = export(Filter(), inputs)
+    assert_real_aten(program)
     torch.testing.assert_close(run_in_onnxruntime(program, *inputs), [Filter()(*inputs)])
 
 
