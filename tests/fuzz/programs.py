@@ -217,6 +217,13 @@ def _is_defined_write(step, blanks, variables):
     )
 
 
+def _misleads_native_views(step, blanks, variables):
+    """Native takes a conjugate or a part anew from its reshaped base, and gets a wrong gradient."""
+    base = variables[blanks["z" if "{z}" in step else "x"]]
+    views = (x for x in variables.values() if x._base is base and x.requires_grad)
+    return any(x.is_conj() or x.dtype != base.dtype for x in views)
+
+
 def _is_tame(x):
     return x.numel() <= MOST_ELEMENTS and x.dim() <= 5 and bool((x.detach().abs() < LARGEST).all())
 
@@ -237,6 +244,8 @@ def _extended(program, variables, rng, kind):
             except (IndexError, ZeroDivisionError):
                 continue
             if kind == "write" and not _is_defined_write(step, blanks, variables):
+                continue
+            if kind == "reshape" and _misleads_native_views(step, blanks, variables):
                 continue
             changes = kind in ("write", "reshape", "break")
             name = f"v{len(program.statements)}"
