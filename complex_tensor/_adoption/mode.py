@@ -190,11 +190,12 @@ _FFTS = [
     for kind in ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft")
     for dims in ("", "2", "n")
 ]
-_HANDLERS: dict[Function, Function] = {
-    **dict.fromkeys((Tensor.backward, torch.autograd.backward, torch.autograd.grad), _unchanged),
-    **dict.fromkeys((torch.complex, torch.polar, torch.linalg.eig), _from_real),
-    **dict.fromkeys((torch.view_as_complex, aten.view_as_complex.default), _view_as_complex),
-    **dict.fromkeys(DROPPED_ARGUMENTS, _with_all_arguments),
-    stored_data.__set__: _take_memory,
-    **dict.fromkeys((torch.stft, Tensor.stft, *_FFTS), _transform),
-}
+_SPECIAL_CASES: list[tuple[Function, Iterable[Any]]] = [
+    (_unchanged, (Tensor.backward, torch.autograd.backward, torch.autograd.grad)),
+    (_from_real, (torch.complex, torch.polar, torch.linalg.eig)),
+    (_view_as_complex, (torch.view_as_complex, aten.view_as_complex.default)),
+    (_with_all_arguments, DROPPED_ARGUMENTS),
+    (_take_memory, (stored_data.__set__,)),
+    (_transform, (torch.stft, Tensor.stft, *_FFTS)),
+]
+_HANDLERS = {each: handler for handler, functions in _SPECIAL_CASES for each in functions}
