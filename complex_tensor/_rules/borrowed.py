@@ -2,7 +2,7 @@
 
 On the CPU, that dtype is complex64 or complex128, for the ops and values at which torch's complex
 kernel keeps our promises of accuracy. An op that only moves elements can also take a pair for one
-real number of twice the width.
+integer of twice the width.
 """
 
 import math
@@ -24,7 +24,7 @@ from complex_tensor._formulas.real import format_of
 from complex_tensor._kernels import runtime
 from complex_tensor._kernels.paths import note_path
 from complex_tensor._parts.layout import Split
-from complex_tensor._rules import movers  # noqa: F401 (its shortcuts are tried first)
+from complex_tensor._rules import copies, movers  # noqa: F401 (their shortcuts are tried first)
 from complex_tensor._rules.shortcuts import shortcut
 from complex_tensor._rules.variants import in_place_overloads
 
@@ -75,7 +75,7 @@ def _has_complex_kernels(parts: Tensor) -> bool:
     return is_allowed and parts.is_cpu and parts.dtype in (torch.float32, torch.float64)
 
 
-_TWICE_AS_WIDE = {2: torch.float32, 4: torch.float64}
+_TWICE_AS_WIDE = {2: torch.int32, 4: torch.int64}
 _COMPLEX = _Guise(
     _has_complex_kernels, torch.view_as_complex, lambda z, _: torch.view_as_real(z), "borrowed"
 )
@@ -219,11 +219,11 @@ def _ops(names: str) -> list[OpOverload]:
 
 
 _MOVERS = """cat stack flip roll rot90 repeat tril triu diag_embed pixel_shuffle pixel_unshuffle
-channel_shuffle im2col reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d
+channel_shuffle reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d
 replication_pad2d replication_pad3d slice_backward select_backward diagonal_backward index.Tensor
 index_select gather take masked_select index_copy scatter.src masked_scatter"""
 _FILLS = """clone copy_ fill_.Scalar zeros_like ones_like full_like constant_pad_nd
-where.self masked_fill.Scalar index_fill.int_Scalar scatter.value"""
+where.self masked_fill.Scalar index_fill.int_Scalar scatter.value im2col"""
 _SUMS = """sum sum.dim_IntList prod prod.dim_int cumsum cumprod index_put scatter_add col2im
 unfold_backward reflection_pad1d_backward reflection_pad2d_backward reflection_pad3d_backward
 replication_pad1d_backward replication_pad2d_backward replication_pad3d_backward"""

@@ -18,7 +18,7 @@ from complex_tensor._core.operands import (
 )
 from complex_tensor._core.tensor import is_planar, part_dtype_of, split, wrap
 from complex_tensor._parts.layout import empty_parts
-from complex_tensor._rules.movers import copy_by_kernel
+from complex_tensor._rules.copies import copy_by_kernel, fill_by_kernel
 from complex_tensor._rules.register import register, rule
 from complex_tensor._rules.writes import write
 
@@ -71,7 +71,7 @@ def fill_(target: Tensor, value: Any) -> Tensor:
             )
         if not target.is_complex():
             return target.fill_(value.item())
-        write(_distinct_elements(target), value)
+        _copy_(_distinct_elements(target), value)
         return target
     if not is_complex(target):
         return target.fill_(value)
@@ -79,6 +79,8 @@ def fill_(target: Tensor, value: Any) -> Tensor:
     re, im = (value.real, value.imag) if isinstance(value, complex) else (value, 0)
     if isinstance(value, int) and value == 0 and not conj:
         return zero_(target)
+    if isinstance(value, int | float | complex) and fill_by_kernel(target, complex(value)):
+        return target
     options: Any = {"dtype": parts.dtype, "device": parts.device}
     pair = torch.stack([torch.full((), x, **options) for x in (re, im)])
     write(_distinct_elements(target), wrap(pair, is_planar(target)))

@@ -1,6 +1,7 @@
 """Ops that move, repeat, pad or drop elements."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,12 +10,15 @@ from torch import Tensor
 from complex_tensor._compat.dispatch import OpOverload, tree_map
 from complex_tensor._compat.ops import suggested_memory_format
 from complex_tensor._core.operands import (
+    copy_parts,
     parts_of,
     raise_native_error,
     wrap_dim,
     wrap_new,
 )
-from complex_tensor._core.tensor import is_planar, part_dtype_of, wrap
+from complex_tensor._core.tensor import is_planar, part_dtype_of, split, wrap
+from complex_tensor._kernels.runtime import can_launch
+from complex_tensor._parts.layout import Split
 from complex_tensor._rules.register import composite_rule, register, rule
 from complex_tensor._rules.stacking import Stack, each_part, register_stacked, stacked_rule
 from complex_tensor._rules.views import strided_parts
@@ -80,11 +84,43 @@ def _register_edge_pad(op: OpOverload, dims: int, one_more_dim: OpOverload | Non
     register_stacked(op, pad_both)
 
 
+def _fold_edges(
+    reflects: bool, dims: int, op: OpOverload, stack: Stack, z: Tensor, padding: Sequence[int]
+) -> Any:
+    """The gradient of padding: that of the middle, with those of the edges added where they came
+    from. Torch's real kernel makes an atomic addition of every element."""
+    grad, parts = stack.z, split(stack.z).parts
+    if not can_launch(parts) or parts.itemsize < 4 or grad.is_conj() or grad.dim() != z.dim():
+        return None
+    if len(padding) != 2 * dims or z.dim() - dims not in (1, 2) or not grad.is_contiguous():
+        return None
+    edges = list(zip(range(-1, -dims - 1, -1), padding[::2], padding[1::2], strict=True))
+    fits = all(
+        0 <= min(left, right) <= max(left, right) < z.shape[dim] == grad.shape[dim] - left - right
+        for dim, left, right in edges
+    )
+    if not fits or z.shape[:-dims] != grad.shape[:-dims] or z.dtype != grad.dtype:
+        return None
+    for dim, left, right in edges:
+        length = z.shape[dim]
+        first, middle, last = parts.split([left, length, right], dim)
+        parts = copy_parts(Split(middle, stack.planar), stack.planar)
+        for edge, start in ((first, 1), (last, length - 1 - right)):
+            if not edge.shape[dim]:
+                continue
+            if reflects:
+                parts.narrow(dim, start, edge.shape[dim]).add_(edge.flip(dim))
+            else:
+                parts.select(dim, -(edge is last)).add_(edge.sum(dim))
+    return wrap(parts, stack.planar)
+
+
 for _kind in ("reflection", "replication"):
     _pads = [getattr(aten, f"{_kind}_pad{dims}d").default for dims in (1, 2, 3)]
     for _dims, (_op, _next) in enumerate(zip(_pads, [*_pads[1:], None], strict=True), 1):
         _register_edge_pad(_op, _dims, _next)
-        register_stacked(getattr(aten, f"{_kind}_pad{_dims}d_backward").default)
+        _backward = getattr(aten, f"{_kind}_pad{_dims}d_backward").default
+        register_stacked(_backward, partial(_fold_edges, _kind == "reflection", _dims))
 
 
 @stacked_rule(aten.select_backward.default, aten.slice_backward.default)
@@ -92,6 +128,17 @@ def _slice_backward(
     op: OpOverload, stack: Stack, shape: Sequence[int], dim: int, *where: Any
 ) -> Tensor:
     return op(stack.parts(), stack.shape(shape), stack.dim(dim, len(shape)), *where)
+
+
+@stacked_rule(aten.unfold_backward.default)
+def _unfold_backward(
+    op: OpOverload, stack: Stack, shape: Sequence[int], dim: int, size: int, step: int
+) -> Any:
+    if not shape:
+        return None
+    # The dim of the windows has to stay last.
+    parts = stack.parts() if stack.planar else stack.parts().transpose(-1, -2)
+    return op(parts, stack.shape(shape), stack.dim(dim, len(shape)), size, step)
 
 
 @stacked_rule(aten.diag_embed.default)
@@ -104,7 +151,6 @@ def _diag_embed(
 
 for _op in (
     aten.diagonal_backward.default,
-    aten.unfold_backward.default,
     aten.narrow_copy.default,
     aten.rot90.default,
     aten.im2col.default,

@@ -41,6 +41,9 @@ MOVES = {
     "gather": lambda z, i: z.gather(1, i[:6].view(2, 1, 3).expand(2, 7, 3)),
     "cat": lambda z, i: torch.cat((z[:, 1:].conj(), z.real, z), 1),
     "stack": lambda z, i: torch.stack((z, z.conj()), -2),
+    "stack last": lambda z, i: torch.stack((z, z.imag, z), -1),
+    "cat of equals": lambda z, i: torch.cat((z, z.conj()), -1),
+    "fill": lambda z, i: torch.full_like(z, 2 - 1j),
     "strided copy": lambda z, i: z[..., ::2].contiguous(),
     "cast": lambda z, i: z.to(torch.complex128),
     "real copy": lambda z, i: torch.empty_like(z).copy_(z.real[0]),
@@ -62,6 +65,25 @@ def test_a_move_equals_natives(device, layout, name):
     assert result.is_planar == source.is_planar
     assert_matches(result, MOVES[name](z, index), rtol=0, atol=0)
     assert result.stride() == MOVES[name](z, index).stride()
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda z, i: F.pad(z, (7, 2, 0, 4), "reflect"),
+        lambda z, i: F.pad(z, (3, 0, 1, 2), "replicate"),
+        lambda z, i: z.index_add(1, i[:5], z * 2),
+        lambda z, i: (z * 2).index_add_(-1, i, z[..., 1:]),
+    ],
+)
+def test_moves_that_add(device, layout, function):
+    z, index = operands(device)
+    source = ours(z.requires_grad_(), layout)
+    result, expected = function(source, index), function(z, index)
+    assert_matches(result, expected)
+    seed = torch.randn_like(expected)
+    (gradient,) = torch.autograd.grad(result, source, ours(seed, layout))
+    assert_matches(gradient, torch.autograd.grad(expected, z, seed)[0])
 
 
 @pytest.mark.parametrize("name", ["roll", "reflect", "gather", "pad by whole vectors"])

@@ -49,7 +49,8 @@ from complex_tensor._kernels.pointwise.triton_plan import (
 from complex_tensor._parts.dtypes import widened
 from complex_tensor._parts.layout import dense_strides
 
-ELEMENTS_PER_THREAD = 8
+PARTS_PER_THREAD = 32
+"""Of the states and the operands together, in one step. They have to fit in registers."""
 BLOCKS = 1024
 """How many blocks keep a card's memory busy."""
 FEWEST_STEPS = 4
@@ -143,7 +144,11 @@ def _plan(job: _Job, operands: Sequence[Operand]) -> Plan | None:
     if crossing_dim(sizes, views) is not None:
         return None
     tiling = flat_tiling(sizes, views, is_wide)
-    tiling = tiling._replace(rows=32 * WARPS * max(ELEMENTS_PER_THREAD // tiling.columns, 1))
+    # A sum builds up in place, and any other state needs a second one to combine with.
+    parts = sum(map(len, terms)) * (reduction.combine is not None) * 2
+    parts += sum(len(view.negated) for view in views)
+    elements = min(_power_of_two(PARTS_PER_THREAD // parts), 16)
+    tiling = tiling._replace(rows=32 * WARPS * max(elements // tiling.columns, 1))
     sizes[0] //= tiling.columns
     lanes, tiles, chunks, steps = _divide(tiling.rows, sizes, reduced)
 
