@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -32,7 +33,7 @@ def _source(x: Tensor) -> Split | Tensor | None:
     return source if can_launch(memory(source)) else None
 
 
-def _store(source: Split | Tensor, target: Split) -> None:
+def _store(source: Any, target: Split) -> None:
     formula = identity if isinstance(source, Split) else padded
     wider = torch.promote_types(memory(source).dtype, target.parts.dtype)
     evaluate(formula, [source], wider, target.planar, [target])

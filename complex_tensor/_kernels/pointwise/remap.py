@@ -14,6 +14,7 @@ from torch import Tensor
 from complex_tensor._kernels.pointwise.dispatch import kernel_plan
 from complex_tensor._kernels.pointwise.operands import (
     Geometry,
+    Operand,
     Plan,
     Request,
     shape_of,
@@ -48,7 +49,7 @@ ELEMENTS_PER_THREAD = 4
 class Mapping(NamedTuple):
     """Expressions in the result's index ``i``, the source's length ``n`` and an offset ``k``."""
 
-    index: str
+    place: str
     present: str | None = None
     """Where it does not hold, the element is zero."""
     keeps_runs: bool = False
@@ -84,7 +85,7 @@ def remap(
     """
     if 0 in shape or not maps or (index is not None and index.device != source.parts.device):
         return None
-    operands = [source] if index is None else [source, index]
+    operands: list[Operand] = [source] if index is None else [source, index]
     settings = (remap, tuple(shape), tuple(maps.items()))
     plan = kernel_plan(operands, settings, lambda: _plan(source, tuple(shape), maps, index))
     return None if plan is None else plan(operands, None)[0]  # type: ignore[return-value]
@@ -120,7 +121,7 @@ def _plan(source: Split, shape: tuple[int, ...], maps: Maps, index: Tensor | Non
         unit = 1 if position else columns
         integers += [lengths[dims[position]] // unit, maps[dims[position]][1] // unit]
     text = _write(accesses, values, tiling, mappings)
-    operands = [source] if index is None else [source, index]
+    operands: list[Operand] = [source] if index is None else [source, index]
     checks = {} if index is None else {"debug": True, "sanitize_overflow": False}
     blocks = -(-math.prod(sizes) // rows)
     return KernelPlan(text, blocks, integers, operands, allocations, geometry.device, **checks)
@@ -133,11 +134,11 @@ def _write(
     lines = [*flat_indices(tiling), "wanted = inside", *(f"at{dim} = i{dim}" for dim in mappings)]
     if indices:
         lines += [*load("x1", indices[0], tiling, torch.int64), "entry = x1_0"]
-    for dim, (index, present, _) in mappings.items():
+    for dim, (place, present, _) in mappings.items():
         names = {"i": f"at{dim}", "n": f"length{dim}", "k": f"offset{dim}", "row": f"at{dim + 1}"}
         if present is not None:
             lines.append(f"inside = inside & ({present.format(**names)})")
-        lines.append(f"i{dim} = ({index.format(**names)}).to(at{dim}.dtype)")
+        lines.append(f"i{dim} = ({place.format(**names)}).to(at{dim}.dtype)")
     if indices:
         lines.append("tl.device_assert(inside == wanted, 'index out of bounds')")
     lines += load("x0", source, tiling, values[0].dtype)
