@@ -98,7 +98,8 @@ def _distinct_elements(z: Tensor) -> Tensor:
 @rule("like", aten.zero_.default)
 def zero_(z: Tensor) -> Tensor:
     if not holds(z.numel() == 0):  # traced, the write would give the parts other strides
-        split(z).parts.zero_()
+        parts = split(z).parts  # a traced write has to be a `copy_`, which keeps their strides
+        parts.zero_() if type(parts) is Tensor else parts.copy_(torch.zeros_like(parts))
     return z
 
 
