@@ -10,8 +10,9 @@ from torch import Tensor
 from complex_tensor._compat.wrapper import shares_storage
 from complex_tensor._core.operands import as_operand, result_is_planar
 from complex_tensor._core.tensor import ComplexTensor, identity, part_dtype_of, split, wrap
-from complex_tensor._formulas.composite import padded
+from complex_tensor._formulas.composite import padded, select
 from complex_tensor._formulas.pair import Value
+from complex_tensor._kernels.constants import constant
 from complex_tensor._kernels.pointwise import evaluate
 from complex_tensor._kernels.pointwise.operands import memory
 from complex_tensor._kernels.runtime import can_launch
@@ -21,6 +22,8 @@ from complex_tensor._rules.shortcuts import shortcut
 
 aten = torch.ops.aten
 
+SHORTEST_RUN = 8
+"""Of adjacent elements from one tensor. Shorter ones would be stores to half a sector."""
 MOST_JOINED = 8
 """Each tensor of a ``cat`` takes a launch, or a part of a kernel's text."""
 
@@ -35,8 +38,7 @@ def _source(x: Tensor) -> Split | Tensor | None:
 
 def _store(source: Any, target: Split) -> None:
     formula = identity if isinstance(source, Split) else padded
-    wider = torch.promote_types(memory(source).dtype, target.parts.dtype)
-    evaluate(formula, [source], wider, target.planar, [target])
+    evaluate(formula, [source], target.parts.dtype, target.planar, [target])
 
 
 def _joined(tensors: Sequence[Tensor], shape: Sequence[int], least: int) -> Split | None:
@@ -78,14 +80,30 @@ def _stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor | None:
     if not -first.dim() - 1 <= dim <= first.dim():
         return None
     dim %= first.dim() + 1
-    if not any(movers.has_plain_format(_unsqueezed_like(x, dim)) for x in tensors):
-        return None
+    values = [_unsqueezed(x, dim) for x in tensors]
+    one_part = (x.parts[0] if isinstance(x, Split) else x for x in values)
     result = _joined(tensors, (*first.shape[:dim], len(tensors), *first.shape[dim:]), movers.LARGE)
-    return result and _store_all(tensors, result, result.parts.unbind(dim + 1))
+    if result is None or not any(map(movers.has_plain_format, one_part)):
+        return None
+    if math.prod(first.shape[dim:]) >= SHORTEST_RUN:
+        return _store_all(tensors, result, result.parts.unbind(dim + 1))
+    count, device = len(tensors), first.device
+    turns = constant(("turns", count), lambda: torch.arange(count, device=device), result.parts)
+    turns = turns.view(count, *[1] * (first.dim() - dim))
+    evaluate(_taking_turns, [turns, *values], result.parts.dtype, result.planar, [result])
+    return wrap(*result)
 
 
-def _unsqueezed_like(x: Tensor, dim: int) -> Tensor:
-    return (split(x).parts[0] if x.is_complex() else x).unsqueeze(dim)
+def _unsqueezed(x: Tensor, dim: int) -> Split | Tensor:
+    if not x.is_complex():
+        return x.unsqueeze(dim)
+    return split(x)._replace(parts=split(x).parts.unsqueeze(dim + 1))
+
+
+def _taking_turns(turn: Tensor, chosen: Value, *others: Value) -> Value:
+    for position, other in enumerate(others, 1):
+        chosen = select(turn == position, other, chosen)
+    return chosen
 
 
 def _all_padded(*values: Value) -> tuple[Value, ...]:
@@ -93,7 +111,6 @@ def _all_padded(*values: Value) -> tuple[Value, ...]:
 
 
 def _store_all(tensors: Sequence[Tensor], result: Split, pieces: Sequence[Tensor]) -> Tensor:
-    """In one launch, so that pieces which share a cache line are written together."""
     targets = [Split(piece, result.planar) for piece in pieces]
     evaluate(_all_padded, [*map(as_operand, tensors)], result.parts.dtype, result.planar, targets)
     return wrap(*result)
@@ -101,10 +118,8 @@ def _store_all(tensors: Sequence[Tensor], result: Split, pieces: Sequence[Tensor
 
 def fill_by_kernel(target: Tensor, value: complex) -> bool:
     """``target.fill_(value)`` if a generated kernel is the quicker way; whether it was."""
-    if not _takes_stores(target):
+    if not _takes_stores(target) or movers.overflows(value, target):
         return False
-    if max(abs(value.real), abs(value.imag)) > torch.finfo(part_dtype_of(target)).max:
-        return False  # Torch refuses a value that overflows.
     into = split(target)
     evaluate(identity, [value], into.parts.dtype, into.planar, [into])
     return True

@@ -10,7 +10,7 @@ from torch import Tensor
 from complex_tensor._compat.dispatch import OpOverload
 from complex_tensor._compat.ops import suggested_memory_format
 from complex_tensor._core.rule_table import implementations
-from complex_tensor._core.tensor import ComplexTensor, split, wrap
+from complex_tensor._core.tensor import ComplexTensor, part_dtype_of, split, wrap
 from complex_tensor._kernels.pointwise import remap as kernel
 from complex_tensor._kernels.runtime import can_launch
 from complex_tensor._rules.register import Function
@@ -21,7 +21,7 @@ aten = torch.ops.aten
 LARGE = 2**15
 """Elements. Below this a launch costs more than the work, so no kernel is worth building."""
 
-Move = tuple[Sequence[int], kernel.Maps] | tuple[Sequence[int], kernel.Maps, Tensor]
+Move = tuple[Sequence[int], kernel.Maps] | tuple[Sequence[int], kernel.Maps, Tensor | complex]
 """The arguments of ``remap`` after the source."""
 
 
@@ -52,6 +52,12 @@ def distinct_dims(dims: Sequence[int], z: Tensor) -> list[int] | None:
 
 def has_plain_format(z: Tensor) -> bool:
     return suggested_memory_format(z) == torch.contiguous_format
+
+
+def overflows(value: complex, z: Tensor) -> bool:
+    """Torch refuses to fill with a finite number that the dtype cannot hold."""
+    largest = torch.finfo(part_dtype_of(z)).max
+    return any(largest < abs(part) < math.inf for part in (value.real, value.imag))
 
 
 def _is_row_major(z: Tensor) -> bool:
@@ -97,7 +103,9 @@ _register_triangle(aten.tril.default, kernel.LOWER)
 _register_triangle(aten.triu.default, kernel.UPPER)
 
 
-def _padding(z: Tensor, pad: Sequence[int], mapping: kernel.Mapping) -> Move:
+def _padding(
+    z: Tensor, pad: Sequence[int], mapping: kernel.Mapping
+) -> tuple[list[int], kernel.Maps]:
     shape, maps = list(z.shape), {}
     for dim, before, after in zip(range(z.dim())[::-1], pad[::2], pad[1::2], strict=False):
         if before or after:
@@ -107,12 +115,14 @@ def _padding(z: Tensor, pad: Sequence[int], mapping: kernel.Mapping) -> Move:
 
 
 @_mover(aten.constant_pad_nd.default)
-def _pad_with_zeros(z: Tensor, pad: Sequence[int], value: Any = 0) -> Move | None:
-    if repr(value) not in ("0", "0.0", "0j") or len(pad) % 2 or len(pad) > 2 * z.dim():
+def _pad_with_a_number(z: Tensor, pad: Sequence[int], value: Any = 0) -> Move | None:
+    if overflows(value, z) or len(pad) % 2 or len(pad) > 2 * z.dim():
         return None
     # With nothing to add, native's result is a clone, which keeps the order of dims.
-    crops_only = min(pad, default=0) < 0 and not (max(pad) <= 0 and _is_row_major(z))
-    return None if crops_only or not has_plain_format(z) else _padding(z, pad, kernel.SHIFT)
+    crops = min(pad, default=0) < 0 and not (max(pad) <= 0 and _is_row_major(z))
+    if crops or not has_plain_format(z):
+        return None
+    return *_padding(z, pad, kernel.SHIFT), complex(value)
 
 
 def _register_edge_pad(op: OpOverload, dims: int, mapping: kernel.Mapping) -> None:

@@ -32,6 +32,16 @@ def _flip(op: OpOverload, stack: Stack, dims: Sequence[int]) -> Tensor:
     return op(stack.parts(), [stack.dim(dim) for dim in dims])
 
 
+@stacked_rule(aten.rot90.default)
+def _rot90(op: OpOverload, stack: Stack, turns: int = 1, dims: Sequence[int] = (0, 1)) -> Any:
+    return op(stack.parts(), turns, [stack.dim(dim) for dim in dims])
+
+
+@stacked_rule(aten.nan_to_num.default)
+def _nan_to_num(op: OpOverload, stack: Stack, *numbers: Any) -> Tensor:
+    return op(stack.parts(), *numbers)
+
+
 @stacked_rule(aten.roll.default)
 def _roll(op: OpOverload, stack: Stack, shifts: Sequence[int], dims: Sequence[int] = ()) -> Any:
     if not _has_plain_format(stack):
@@ -152,13 +162,11 @@ def _diag_embed(
 for _op in (
     aten.diagonal_backward.default,
     aten.narrow_copy.default,
-    aten.rot90.default,
     aten.im2col.default,
     aten.col2im.default,
     aten.pixel_shuffle.default,
     aten.pixel_unshuffle.default,
     aten.channel_shuffle.default,
-    aten.nan_to_num.default,
 ):
     register_stacked(_op)
 register(aten.block_diag.default, "simple", each_part(aten.block_diag.default, indexes=False))

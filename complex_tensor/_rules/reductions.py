@@ -23,12 +23,12 @@ from complex_tensor._core.operands import (
 from complex_tensor._core.tensor import is_planar, part_dtype_of, split
 from complex_tensor._formulas import statistics
 from complex_tensor._formulas.arithmetic import abs_squared, mul
-from complex_tensor._formulas.composite import is_nonzero
+from complex_tensor._formulas.composite import is_nonzero, is_zero
 from complex_tensor._formulas.division import div
 from complex_tensor._formulas.polar import modulus
 from complex_tensor._kernels.pointwise.reduction import Reduction, reduce
 from complex_tensor._kernels.runtime import can_launch
-from complex_tensor._parts.dtypes import widened
+from complex_tensor._parts.dtypes import promote, widened
 from complex_tensor._rules.pointwise import apply_formula
 from complex_tensor._rules.register import composite_rule, register, rule
 from complex_tensor._rules.variants import check_cast
@@ -48,6 +48,10 @@ _NORMS = {
     2: Reduction(abs_squared, finish=torch.sqrt),
     math.inf: Reduction(modulus, combine=torch.maximum),
     -math.inf: Reduction(modulus, combine=torch.minimum, identity=(math.inf,)),
+}
+_TESTS = {
+    aten.any: Reduction(is_nonzero, finish=is_nonzero),
+    aten.all: Reduction(is_zero, finish=is_zero),
 }
 _ANY_NORM = Reduction(statistics.modulus_to_the, finish=torch.pow)
 
@@ -208,7 +212,7 @@ def _norm_dtype(z: Tensor, dtype: DType) -> torch.dtype:
         raise RuntimeError(
             f"linalg.vector_norm: dtype should be {kind} for {kind} inputs, but got {dtype}"
         )
-    if torch.promote_types(part_dtype_of(z), requested) != requested:
+    if promote((part_dtype_of(z), requested)) != requested:
         raise RuntimeError(
             f"linalg.vector_norm: the dtype of the input ({z.dtype}) should be convertible "
             f"without narrowing to the specified dtype ({dtype})"
@@ -268,7 +272,15 @@ def _renorm(z: Tensor, order: Any, dim: int, limit: Any) -> Tensor:
 
 
 def _register_test_for_zero(op: OpOverload) -> None:
+    reduction = _TESTS.get(op.overloadpacket)
+
     def on_mask(z: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        if reduction is not None and _has_kernel(z):
+            dims, keepdim = (*args, *(None, False)[len(args) :])
+            # Unlike a sum, these take an empty list for no dims.
+            dims = [dims] if isinstance(dims, int) else dims
+            if dims != [] and (found := _by_kernel(reduction, z, dims, keepdim, part_dtype_of(z))):
+                return found[0]
         return op(apply_formula(is_nonzero, (z,)), *args, **kwargs)
 
     register(op, "composite", on_mask)

@@ -144,3 +144,11 @@ def test_large_sums_keep_their_digits(layout, shape):
         expected = z.cdouble().sum(dim)
         error = (ours(z, layout).sum(dim).as_interleaved() - expected).norm() / expected.norm()
         assert error < 4e-7
+
+
+@pytest.mark.parametrize("name", ["any", "all"])
+@pytest.mark.parametrize("args", [(), (1,), ((0,), True)])
+def test_tests_for_zero(device, layout, name, args):
+    z = torch.tensor([[0, 0, -0j], [1j, 0, 0], [1e-40, math.nan, 2]], device=device)
+    result = by_kernel(lambda z: getattr(z, name)(*args), ours(z, layout))
+    assert result.dtype == torch.bool and result.equal(getattr(z, name)(*args))

@@ -53,6 +53,8 @@ PARTS_PER_THREAD = 32
 """Of the states and the operands together, in one step. They have to fit in registers."""
 BLOCKS = 1024
 """How many blocks keep a card's memory busy."""
+CHUNKED_BLOCKS = 1024
+SHORTEST = 32
 FEWEST_STEPS = 4
 """In a chunk. A loop of up to four times as many is quicker than a second launch."""
 MOST_STEPS = 512
@@ -231,14 +233,14 @@ def _divide(rows: int, sizes: Sequence[int], reduced: Sequence[bool]) -> _Divisi
         # A warp to each result, so that lanes meet without shared memory; more if results are few.
         kept = min(WARPS, _power_of_two(-(-count // BLOCKS)))
     else:
-        shortest = 8 if count * terms <= CACHED_VECTORS else 32
+        shortest = 8 if count * terms <= CACHED_VECTORS else SHORTEST
         kept = min(max(_power_of_two(count // BLOCKS), shortest), threads, _power_of_two(count))
     across = min(rows // kept, _power_of_two(terms))
     inner = min(across, max(32, across * threads // rows)) if reduced[0] else 1
     lanes = Lanes(across // inner, rows // across, inner)
     tiles, steps = -(-count // lanes.kept), -(-terms // across)
     if steps > 4 * FEWEST_STEPS and 2 * tiles < BLOCKS:
-        steps = max(-(-steps * tiles // (2 * BLOCKS)), FEWEST_STEPS)
+        steps = max(-(-steps // (CHUNKED_BLOCKS // tiles or 1)), FEWEST_STEPS)
     steps = min(steps, MOST_STEPS)
     return _Division(lanes, tiles, -(-terms // (steps * across)), steps)
 

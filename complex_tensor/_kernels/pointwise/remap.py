@@ -22,6 +22,7 @@ from complex_tensor._kernels.pointwise.operands import (
 from complex_tensor._kernels.pointwise.reduction import unchanged
 from complex_tensor._kernels.pointwise.source import (
     Access,
+    Number,
     Text,
     Tiling,
     define,
@@ -51,7 +52,7 @@ class Mapping(NamedTuple):
 
     place: str
     present: str | None = None
-    """Where it does not hold, the element is zero."""
+    """Where it does not hold, the element is the fill value."""
     keeps_runs: bool = False
     """Whether adjacent elements stay so, in runs of any length that divides ``n`` and ``k``."""
 
@@ -76,22 +77,27 @@ Maps = dict[int, tuple[Mapping, int]]
 
 
 def remap(
-    source: Split, shape: Sequence[int], maps: Maps, index: Tensor | None = None
+    source: Split, shape: Sequence[int], maps: Maps, extra: Tensor | complex = 0j
 ) -> Split | None:
     """A contiguous result of ``shape``, in the source's layout; None if no kernel does it well.
 
-    ``shape`` has the source's rank, and is no larger in the dims without a mapping. ``index``
-    broadcasts to it.
+    ``shape`` has the source's rank, and is no larger in the dims without a mapping. ``extra`` is
+    the fill value, or for a look-up the index tensor, which broadcasts to ``shape``.
     """
-    if 0 in shape or not maps or (index is not None and index.device != source.parts.device):
+    if 0 in shape or not maps:
         return None
-    operands: list[Operand] = [source] if index is None else [source, index]
+    if isinstance(extra, Tensor) and extra.device != source.parts.device:
+        return None
+    operands: list[Operand] = [source, extra]
     settings = (remap, tuple(shape), tuple(maps.items()))
-    plan = kernel_plan(operands, settings, lambda: _plan(source, tuple(shape), maps, index))
+    plan = kernel_plan(operands, settings, lambda: _plan(source, tuple(shape), maps, extra))
     return None if plan is None else plan(operands, None)[0]  # type: ignore[return-value]
 
 
-def _plan(source: Split, shape: tuple[int, ...], maps: Maps, index: Tensor | None) -> Plan | None:
+def _plan(
+    source: Split, shape: tuple[int, ...], maps: Maps, extra: Tensor | complex
+) -> Plan | None:
+    index = extra if isinstance(extra, Tensor) else None
     dtype, lengths, order = source.parts.dtype, shape_of(source), list(range(len(shape)))
     geometry = Geometry(shape, dense_strides(shape, order), order, source.parts.device)
     values = [Variable(f"x0_{part}", widened(dtype)) for part in range(2)]
@@ -121,7 +127,7 @@ def _plan(source: Split, shape: tuple[int, ...], maps: Maps, index: Tensor | Non
         unit = 1 if position else columns
         integers += [lengths[dims[position]] // unit, maps[dims[position]][1] // unit]
     text = _write(accesses, values, tiling, mappings)
-    operands: list[Operand] = [source] if index is None else [source, index]
+    operands: list[Operand] = [source, extra]
     checks = {} if index is None else {"debug": True, "sanitize_overflow": False}
     blocks = -(-math.prod(sizes) // rows)
     return KernelPlan(text, blocks, integers, operands, allocations, geometry.device, **checks)
@@ -131,9 +137,9 @@ def _write(
     accesses: Sequence[Access], values: list[Variable], tiling: Tiling, mappings: dict[int, Mapping]
 ) -> Text:
     source, *indices, target = accesses
+    extra, dtype = indices[0] if indices else Number(2), values[0].dtype
     lines = [*flat_indices(tiling), "wanted = inside", *(f"at{dim} = i{dim}" for dim in mappings)]
-    if indices:
-        lines += [*load("x1", indices[0], tiling, torch.int64), "entry = x1_0"]
+    lines += [*load("x1", extra, tiling, torch.int64 if indices else dtype), "entry = x1_0"]
     for dim, (place, present, _) in mappings.items():
         names = {"i": f"at{dim}", "n": f"length{dim}", "k": f"offset{dim}", "row": f"at{dim + 1}"}
         if present is not None:
@@ -141,10 +147,10 @@ def _write(
         lines.append(f"i{dim} = ({place.format(**names)}).to(at{dim}.dtype)")
     if indices:
         lines.append("tl.device_assert(inside == wanted, 'index out of bounds')")
-    lines += load("x0", source, tiling, values[0].dtype)
-    if any(mapping.present for mapping in mappings.values()):
-        lines += [f"{name} = tl.where(inside, {name}, 0.0)" for name, _ in values]
+    lines += load("x0", source, tiling, dtype)
+    if not indices and any(mapping.present for mapping in mappings.values()):
+        lines += [f"x0_{part} = tl.where(inside, x0_{part}, x1_{part})" for part in range(2)]
     lines += ["inside = wanted", *(f"i{dim} = at{dim}" for dim in mappings)]
     lines += store("y0", target, values, tiling)
     integers = [f"{name}{dim}" for dim in mappings for name in ("length", "offset")]
-    return define("remap", [source, *indices], [target], tiling, lines, integers)
+    return define("remap", [source, extra], [target], tiling, lines, integers)
