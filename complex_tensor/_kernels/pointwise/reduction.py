@@ -53,8 +53,8 @@ PARTS_PER_THREAD = 32
 """Of the states and the operands together, in one step. They have to fit in registers."""
 BLOCKS = 1024
 """How many blocks keep a card's memory busy."""
-CHUNKED_BLOCKS = 1024
-SHORTEST = 32
+HEAVY_BLOCKS = 660
+"""The same with several tensors to stream, when few blocks fit at once and lanes meet slowly."""
 FEWEST_STEPS = 4
 """In a chunk. A loop of up to four times as many is quicker than a second launch."""
 MOST_STEPS = 512
@@ -149,10 +149,10 @@ def _plan(job: _Job, operands: Sequence[Operand]) -> Plan | None:
     # A sum builds up in place, and any other state needs a second one to combine with.
     parts = sum(map(len, terms)) * (reduction.combine is not None) * 2
     parts += sum(len(view.negated) for view in views)
-    elements = min(_power_of_two(PARTS_PER_THREAD // parts), 16)
+    elements = min(_power_of_two(PARTS_PER_THREAD // parts), 8)
     tiling = tiling._replace(rows=32 * WARPS * max(elements // tiling.columns, 1))
     sizes[0] //= tiling.columns
-    lanes, tiles, chunks, steps = _divide(tiling.rows, sizes, reduced)
+    lanes, tiles, chunks, steps = _divide(tiling.rows, sizes, reduced, len(views) > 1)
 
     state = tuple(Argument(len(variables) == 2, False) for variables in terms)
     if chunks == 1:
@@ -224,7 +224,7 @@ def _with_chunk_dim(view: View, strides: Sequence[int], order: Sequence[int], ra
     return view._replace(strides=(*view.strides, real[-1]))
 
 
-def _divide(rows: int, sizes: Sequence[int], reduced: Sequence[bool]) -> _Division:
+def _divide(rows: int, sizes: Sequence[int], reduced: Sequence[bool], is_heavy: bool) -> _Division:
     """``sizes[0]`` counts vectors."""
     terms = math.prod(size for size, is_reduced in zip(sizes, reduced, strict=True) if is_reduced)
     count = math.prod(sizes) // terms
@@ -233,14 +233,15 @@ def _divide(rows: int, sizes: Sequence[int], reduced: Sequence[bool]) -> _Divisi
         # A warp to each result, so that lanes meet without shared memory; more if results are few.
         kept = min(WARPS, _power_of_two(-(-count // BLOCKS)))
     else:
-        shortest = 8 if count * terms <= CACHED_VECTORS else SHORTEST
+        shortest = 8 if count * terms <= CACHED_VECTORS else 64 if is_heavy else 32
         kept = min(max(_power_of_two(count // BLOCKS), shortest), threads, _power_of_two(count))
     across = min(rows // kept, _power_of_two(terms))
     inner = min(across, max(32, across * threads // rows)) if reduced[0] else 1
     lanes = Lanes(across // inner, rows // across, inner)
     tiles, steps = -(-count // lanes.kept), -(-terms // across)
     if steps > 4 * FEWEST_STEPS and 2 * tiles < BLOCKS:
-        steps = max(-(-steps // (CHUNKED_BLOCKS // tiles or 1)), FEWEST_STEPS)
+        blocks = HEAVY_BLOCKS if is_heavy and not reduced[0] else 2 * BLOCKS
+        steps = max(-(-steps // max(blocks // tiles, 2)), FEWEST_STEPS)
     steps = min(steps, MOST_STEPS)
     return _Division(lanes, tiles, -(-terms // (steps * across)), steps)
 
