@@ -193,7 +193,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         save()
         _say(comparisons.op_line(op))
     save()
-    text = "\n".join(report.sections(run).values())
+    text = report.tables(run)
     print(text, flush=True)
     (options.output / "results.md").write_text(text, encoding="utf-8")
     if run["rows"]:

@@ -1,12 +1,13 @@
 """Tables and a chart from a run's JSON.
 
-``python -m benchmarks.report RESULTS.json`` puts them in docs/performance.md and docs/images/. A
-run replaces only the sections that it measured.
+``python -m benchmarks.report RESULTS.json ...`` publishes runs: the full tables in RESULTS.md, and
+summaries in docs/performance.md. A run replaces only the groups that it measured.
 """
 
 import argparse
 import json
 from collections.abc import Callable, Sequence
+from functools import reduce
 from pathlib import Path
 
 from matplotlib.figure import Figure
@@ -17,12 +18,23 @@ from benchmarks.verdicts import Record, failures, figure, target_text, verdict
 
 DOCS = Path(__file__).parent.parent / "docs"
 PUBLISHED = Path(__file__).parent / "published"
+RESULTS = Path(__file__).parent / "RESULTS.md"
 GROUPS = {
     "main": "Main rows",
     "diffusion": "Fused diffusion functions",
     "products": "Shapes of products",
     "fft": "Fourier transforms",
 }
+_TITLES = {"programs": "Programs", "everyday": "Everyday ops", **GROUPS, "sweep": "Sizes"}
+_COMPARISONS = {"programs": comparisons.program_tables, "everyday": comparisons.op_tables}
+_NOTHING: Record = {"rows": [], "sweep": [], "programs": [], "everyday": []}
+_INTRODUCTION = """# Benchmark results
+
+`python -m benchmarks.report` writes this page. [Running the benchmarks](../docs/benchmarks.md) has
+the method. Times are in ms. Two figures are planar / interleaved, and one in brackets is native's.
+
+![Speed over native eager, for each main row](../docs/images/performance.png)
+"""
 COLOURS = {"planar": "#56b4e9", "interleaved": "#0060a0", "real": "#009e73", "lowered": "#cc79a7"}
 
 
@@ -87,51 +99,48 @@ def _sweep_section(sweep: Sequence[Record]) -> list[str]:
         if "failure" in op or "new_kernels" in op
     ]
     return [
-        "### Sizes",
         table(["Op", "Elements", *columns.values(), "Error"], rows),
         "\n".join(notes),
     ]
 
 
-def _row_tables(run: Record) -> str:
+def _row_section(run: Record) -> list[str]:
     limits = run["limits"]
-    parts = [
-        f"{run['hardware']}, torch {run['torch']}. In this run it copied "
-        f"{limits['copy'] / 1e9:,.0f} GB/s, and multiplied real matrices at "
+    rates = (
+        f"In this run it copied {limits['copy'] / 1e9:,.0f} GB/s, and multiplied real matrices at "
         f"{number(limits['bfloat16'] / 1e12)} TFLOP/s in bfloat16, "
         f"{number(limits['tf32'] / 1e12)} with TF32 and {number(limits['float32'] / 1e12)} in "
-        "float32. Times are in ms. Two figures are planar / interleaved, and one in brackets is "
-        "native's."
-    ]
+        "float32."
+    )
     if run["device"] == "cpu":
-        parts.append(
-            "**This is a CPU run, at small sizes.** It says nothing about the fused kernels or "
-            "tensor cores, and the GPU targets are not measured in it."
-        )
+        rates += " The sizes are small, and say nothing about fused kernels or tensor cores."
     header = ["Row", "Precision", "Ours", "Native", "Native compiled", "Peer", "× native"]
     header += ["Of limit", "Error", "Peak MB", "Target", "Verdict"]
-    for group, title in GROUPS.items():
-        if rows := [_cells(row, limits) for row in run["rows"] if row["group"] == group]:
-            parts += [f"### {title}", table(header, rows)]
-    if failed := [
-        f"- `{row['name']}` failed: {why}" for row in run["rows"] for why in failures(row)
-    ]:
-        parts.append("\n".join(failed))
-    if run["sweep"]:
-        parts += _sweep_section(run["sweep"])
+    failed = (f"- `{row['name']}` failed: {why}" for row in run["rows"] for why in failures(row))
+    return [rates, table(header, [_cells(row, limits) for row in run["rows"]]), "\n".join(failed)]
+
+
+def by_group(run: Record) -> dict[str, Record]:
+    """The run, cut into one for each group that it measured."""
+    cuts = {group: {"rows": [x for x in run["rows"] if x["group"] == group]} for group in GROUPS}
+    cuts |= {group: {group: run.get(group)} for group in ("sweep", *_COMPARISONS)}
+    return {group: run | _NOTHING | cuts[group] for group in _TITLES if any(cuts[group].values())}
+
+
+def _machine(run: Record) -> str:
+    return f"{run['hardware']}, torch {run['torch']}."
+
+
+def tables(run: Record) -> str:
+    parts = []
+    for group, cut in by_group(run).items():
+        parts += [f"## {_TITLES[group]}", _machine(cut)]
+        if group in _COMPARISONS:
+            parts += _COMPARISONS[group](cut[group])
+            parts.append("\n".join(f"- {why}" for why in comparisons.failures(cut)))
+        else:
+            parts += _sweep_section(cut["sweep"]) if group == "sweep" else _row_section(cut)
     return "\n\n".join(filter(None, parts)) + "\n"
-
-
-def sections(run: Record) -> dict[str, str]:
-    """The text of each part that the run has, by the name of its markers in the docs."""
-    found = {"results": _row_tables(run)} if run["rows"] or run["sweep"] else {}
-    groups = {"programs": comparisons.program_tables, "everyday": comparisons.op_tables}
-    for group, make_tables in groups.items():
-        if records := run.get(group):
-            failed = "\n".join(f"- {why}" for why in comparisons.failures({group: records}))
-            parts = [f"{run['hardware']}, torch {run['torch']}.", *make_tables(records), failed]
-            found[f"{group} on {run['device']}"] = "\n\n".join(filter(None, parts)) + "\n"
-    return found
 
 
 def chart(run: Record, path: Path) -> None:
@@ -171,41 +180,43 @@ def chart(run: Record, path: Path) -> None:
 
 
 def refreshed(page: str, run: Record) -> str:
-    """The page, with each section of this run between its two markers."""
-    for name, text in sections(run).items():
+    """The page, with each summary of this run between its two markers."""
+    for group in filter(run.get, _COMPARISONS):
+        name = f"{group} on {run['device']}"
         start, end = f"<!-- {name} -->\n", f"<!-- end of {name} -->"
-        if start not in page or end not in page:
-            raise ValueError(f"the page lacks the lines {start.strip()} and {end}")
-        if name == "results":
-            text = (
-                f"![Speed over native eager, for each main row](images/performance.png)\n\n{text}"
-            )
-        page = page[: page.index(start)] + start + text + page[page.index(end) :]
+        if start in page:
+            summary = f"{_machine(run)}\n\n{_COMPARISONS[group](run[group])[0]}\n"
+            page = page[: page.index(start)] + start + summary + page[page.index(end) :]
     return page
 
 
-def _publish(run: Record) -> None:
-    """Keep the figures behind each section in a file of its own."""
-    for name in sections(run):
-        kept = ("rows", "sweep") if name == "results" else name.split()[:1]
-        others = {key: [] for key in ("rows", "sweep", "programs", "everyday") if key not in kept}
-        path = PUBLISHED / f"{name.replace(' ', '_')}.json"
-        path.write_text(json.dumps(run | others) + "\n")
+def pages() -> dict[Path, str]:
+    """What the published runs put in each page."""
+    paths = [PUBLISHED / f"{group}_on_{on}.json" for group in _TITLES for on in ("cuda", "cpu")]
+    runs = [json.loads(path.read_text()) for path in paths if path.exists()]
+    manual = DOCS / "performance.md"
+    return {
+        RESULTS: "\n".join([_INTRODUCTION, *map(tables, runs)]),
+        manual: reduce(refreshed, runs, manual.read_text(encoding="utf-8")),
+    }
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Publish a run in the docs.")
-    parser.add_argument("results", type=Path, help="the results.json of python -m benchmarks")
-    source, page = parser.parse_args().results, DOCS / "performance.md"
-    try:
-        run = json.loads(source.read_text())
-        text = refreshed(page.read_text(encoding="utf-8"), run)
-    except (OSError, ValueError, KeyError) as error:
-        parser.exit(2, f"error: cannot use {source}: {error!r}\n")
-    if run["rows"]:
-        chart(run, DOCS / "images" / "performance.png")
-    page.write_text(text, encoding="utf-8")
-    _publish(run)
+    parser = argparse.ArgumentParser(description="Publish runs of python -m benchmarks.")
+    parser.add_argument("results", nargs="*", type=Path, help="the results.json of each")
+    cuts: list[tuple[str, Record]] = []
+    for source in parser.parse_args().results:
+        try:
+            tables(run := json.loads(source.read_text()))
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            parser.exit(2, f"error: cannot use {source}: {error!r}\n")
+        cuts += by_group(run).items()
+    for group, run in cuts:
+        (PUBLISHED / f"{group}_on_{run['device']}.json").write_text(json.dumps(run) + "\n")
+        if (group, run["device"]) == ("main", "cuda"):
+            chart(run, DOCS / "images" / "performance.png")
+    for path, text in pages().items():
+        path.write_text(text, encoding="utf-8")
 
 
 if __name__ == "__main__":

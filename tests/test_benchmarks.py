@@ -75,12 +75,10 @@ def test_verdicts(targets, expected):
     assert verdicts.verdict(row, LIMITS) == expected
 
 
-def test_the_docs_show_the_published_run():
-    page = (report.DOCS / "performance.md").read_text(encoding="utf-8")
-    runs = [json.loads(path.read_text()) for path in report.PUBLISHED.iterdir()]
-    assert len(runs) == page.count("<!-- end of ") > 0
-    for run in runs:
-        assert report.refreshed(page, run) == page
+def test_the_pages_show_the_published_runs():
+    for path, text in report.pages().items():
+        assert path.read_text(encoding="utf-8") == text, "run python -m benchmarks.report"
+    assert report.RESULTS.read_text("utf-8").count("\n## ") == len([*report.PUBLISHED.iterdir()])
 
 
 def test_a_worker_that_dies_is_replaced():
@@ -129,4 +127,5 @@ def test_the_command_runs_a_program_in_a_process_of_its_own(tmp_path, capsys):
     assert {"ms", "first_call_s", "error"} <= set(program["ways"]["converted"])
     assert "mimo converted | Wall, ms" in capsys.readouterr().err
     page = report.refreshed("<!-- programs on cpu -->\nold<!-- end of programs on cpu -->", run)
-    assert "| `mimo` | converted |" in page and "old" not in page
+    assert "| Geometric mean |" in page and "old" not in page
+    assert "| `mimo` | converted |" in report.tables(run)

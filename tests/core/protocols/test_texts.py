@@ -86,7 +86,7 @@ def test_constructor_errors():
     assert_expected_inline(
         "\n".join(texts),
         """\
-TypeError: im must be a real tensor, not float
+TypeError: im must be a real tensor, not float; see torch.as_tensor
 TypeError: re must be float16, bfloat16, float32 or float64, not torch.int64
 TypeError: re and im must have one dtype, not torch.float32 and torch.float64
 ValueError: re and im must be on one device, not cpu and meta
