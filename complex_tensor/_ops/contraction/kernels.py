@@ -98,7 +98,9 @@ def _limits(dims: Sequence[Dim], tensors: Sequence[Storage], device: torch.devic
     plain, pieces = Limits(128, 2048, 16, blocks), 0
     if left.dtype == right.dtype and {left.form, right.form} <= {"PAIRS", "PLANES"}:
         pieces = count_pieces(matrix_sizes(dims), left.dtype, device)
-    if pieces == 3:  # Its blocks need twice the registers.
+    if pieces == 3 and min(matrix_sizes(dims)[1:]) <= 32:
+        return [plain, plain._replace(pieces=pieces)]
+    if pieces == 3:  # Tiles twice as large need twice the registers, so fewer blocks fit.
         return [plain, Limits(128, 2048, 32, blocks // 2, pieces)]
     return [plain._replace(pieces=pieces)]
 
