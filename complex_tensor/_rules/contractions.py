@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from complex_tensor._compat.dispatch import OpOverload, intercept
-from complex_tensor._compat.eager import holds
+from complex_tensor._compat.eager import holds, is_watched
 from complex_tensor._core.tensor import part_dtype_of
 from complex_tensor._fused.casts import autocast_dtype, with_dtype
 from complex_tensor._fused.replay import Replayer
@@ -31,20 +31,34 @@ def _takes(op: Contraction | None, a: Tensor, b: Tensor) -> bool:
     return op is not None and runs_cuda_c(a.device) and op.takes(a, b)
 
 
+def _contract(op: Contraction, a: Tensor, b: Tensor) -> Tensor:
+    if torch.is_grad_enabled() and not is_watched():
+        a, b = (_to_save(a) if b.requires_grad else a), (_to_save(b) if a.requires_grad else b)
+    return op(a, b)
+
+
+def _to_save(x: Tensor) -> Tensor:
+    """Torch saves a copy of a slice with gaps, so its base may be freed, or written to."""
+    if x.is_contiguous() or 0 in x.stride():
+        return x
+    reach = sum((size - 1) * stride for size, stride in zip(x.shape, x.stride(), strict=True))
+    return x.clone() if reach >= x.numel() else x
+
+
 @intercept(aten.matmul.default)
 def _matmul(proceed: Handler, a: Tensor, b: Tensor) -> Tensor:
     a, b = _autocast(aten.matmul.default, (a, b))
     op: Any = for_matmul(a.dim(), b.dim())
     # Unlike a contraction's, the summed dim does not broadcast.
     if _takes(op, a, b) and holds(a.shape[-1] == b.shape[-min(2, b.dim())]):
-        return op(a, b)
+        return _contract(op, a, b)
     return _replay("matmul", proceed, a, b)
 
 
 @intercept(aten.tensordot.default)
 def _tensordot(proceed: Handler, a: Tensor, b: Tensor, *dims: Sequence[int]) -> Tensor:
     op: Any = for_tensordot(a.dim(), b.dim(), *dims)
-    return op(a, b) if _takes(op, a, b) else proceed(a, b, *dims)
+    return _contract(op, a, b) if _takes(op, a, b) else proceed(a, b, *dims)
 
 
 @intercept(aten.einsum.default)
@@ -61,7 +75,7 @@ def _einsum(
         return _replay("einsum", proceed, equation, tensors, path=path)
     for first, second, op, place in steps:
         right, left = tensors.pop(second), tensors.pop(first)
-        tensors.insert(place, op(left, right))
+        tensors.insert(place, _contract(op, left, right))
     return tensors[0]
 
 

@@ -157,6 +157,16 @@ def test_tiles_over_many_dims(device, always_tiles, equation, shapes):
     check_by_kernels(lambda a, b: torch.einsum(equation, a, b[..., 1:]), a, b)
 
 
+def test_a_result_may_overwrite_the_slice_that_it_came_from(device, layout):
+    def mix(x, weight):
+        x = x.clone()
+        x[..., :2, :2] = torch.einsum("bixy,ioxy->boxy", x[..., :2, :2], weight)
+        return x
+
+    shapes = [(2, 3, 4, 4), (3, 3, 2, 2)]
+    check_by_kernels(mix, *(make(shape, layout, torch.float32, device, True) for shape in shapes))
+
+
 def test_higher_derivatives(device):
     a, b = (make(shape, "planar", torch.float64, device, True) for shape in [(2, 3), (2, 3)])
     check_derivatives(lambda a, b: torch.einsum("bi,bi->b", a, b), a, b)
