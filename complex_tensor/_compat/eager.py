@@ -152,7 +152,7 @@ def allocator(device: torch.device) -> Callable[[Any, Any, torch.dtype], Tensor]
     return allocate
 
 
-def wrapper_maker(like: Any, attributes: dict[str, Any], is_view: bool) -> Callable[..., Tensor]:
+def wrapper_maker(like: Any, attributes: dict[str, Any], is_new: bool) -> Callable[..., Tensor]:
     """From parts that lie as those of the wrapper ``like`` do, and a view's base, to a wrapper."""
     make, alias = Tensor._make_wrapper_subclass, torch._functionalize_unsafe_set  # type: ignore[attr-defined]
     geometry = (type(like), tuple(like.shape), like.stride())
@@ -171,10 +171,13 @@ def wrapper_maker(like: Any, attributes: dict[str, Any], is_view: bool) -> Calla
         wrapper.__dict__ = {**attributes, "_parts": parts}
         return wrapper
 
-    def view(parts: Tensor, base: Tensor) -> Tensor:
+    def view(parts: Tensor, base: Tensor | None = None) -> Tensor:
         wrapper: Any = make(*geometry, parts.storage_offset() // step, *rest)
-        alias(wrapper, base)
+        if base is None:
+            torch._C._set_throw_on_mutable_data_ptr(wrapper)
+        else:
+            alias(wrapper, base)
         wrapper.__dict__ = {**attributes, "_parts": parts}
         return wrapper
 
-    return view if is_view else new
+    return new if is_new else view

@@ -5,6 +5,7 @@ interleaved and the dim is innermost in memory. Otherwise it is one copy, which 
 the dims in memory and casts on the way.
 """
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from complex_tensor._compat.autograd import is_batched_gradient
 from complex_tensor._compat.eager import TRANSFORMS, holds, is_watched
 from complex_tensor._core.operands import copy_parts
 from complex_tensor._core.tensor import ComplexTensor, identity, join, wrap
+from complex_tensor._fused.replay import Function, Replayer
 from complex_tensor._kernels.pointwise import evaluate
 from complex_tensor._kernels.runtime import can_launch
 from complex_tensor._parts.layout import Split, dim_order
@@ -79,6 +81,12 @@ def _is_view(z: ComplexTensor, dim: int, dtype: torch.dtype) -> bool:
     return same and holds(z.stride(dim) == 1)
 
 
+def _replayed(function: Function) -> Function:
+    """Autograd knows nothing of the views that these take."""
+    return partial(Replayer(below_autograd=True).call, None, function)  # type: ignore[return-value]
+
+
+@_replayed
 def _channels_of(z: ComplexTensor, dim: int, dtype: torch.dtype) -> Tensor:
     parts = z._parts
     if _is_view(z, dim, dtype):
@@ -105,6 +113,7 @@ def _tracked(z: ComplexTensor, dim: int, dtype: torch.dtype) -> Tensor:
     return _channels_of(z, dim, dtype)
 
 
+@_replayed
 def _values_of(x: Tensor, dim: int, planar: bool, dtype: torch.dtype) -> ComplexTensor:
     parts = pairs_of(x.detach() if x.requires_grad else x, dim).movedim(-1, 0)
     part_stride, *strides = parts.stride()

@@ -175,11 +175,10 @@ class Replayer:
             return (
                 text if self.below_autograd or not recording.is_cast(memory) else f"{text}.detach()"
             )
-        if base is not None and not shares_storage(result, tensors[base]):
-            raise Unrepeatable
+        is_view = base is not None and shares_storage(result, tensors[base])
         attributes = {**vars(result), "_parts": None, "_signature": _stand_in(result)}
-        make = recording.constant(wrapper_maker(result, attributes, is_view=base is not None))
-        return f"{make}({text})" if base is None else f"{make}({text}, a{base})"
+        make = recording.constant(wrapper_maker(result, attributes, is_new=base is None))
+        return f"{make}({text}, a{base})" if is_view else f"{make}({text})"
 
 
 class Constant:

@@ -16,7 +16,7 @@ from complex_tensor._compat.tracing import in_graph
 from complex_tensor._core.tensor import part_dtype_of
 from complex_tensor._fused.channels import as_channels
 from complex_tensor._fused.linear_maps import like_channels
-from complex_tensor._ops.conv.op import real_blocks
+from complex_tensor._ops.conv.blocks import RealBlocks
 from complex_tensor.nn import functional
 from complex_tensor.nn.module import complex_zeros, part_dtype, uniform_
 
@@ -123,7 +123,7 @@ def _layer(
             return as_channels(z, -1, dtype).contiguous()
         return torch.stack((z, torch.zeros_like(z)), -1).flatten(-2).to(dtype)
 
-    blocks = [real_blocks(w, False, dtype) if w.dim() == 2 else real(w) for w in weights]
+    blocks = [RealBlocks(False, dtype)(w) if w.dim() == 2 else real(w) for w in weights]
     run: Any = torch.lstm if len(states) == 2 else torch.gru
     initial = list(map(real, states)) if len(states) == 2 else real(states[0])
     settings = (blocks, bias, 1, 0.0, training or torch.is_grad_enabled(), len(states[0]) == 2)

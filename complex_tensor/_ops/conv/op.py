@@ -6,16 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from complex_tensor._compat.autograd import needs_autograd
 from complex_tensor._compat.dispatch import OpOverload, schema_of
 from complex_tensor._core.operands import Form
-from complex_tensor._core.tensor import split
 from complex_tensor._fused.casts import product_form
-from complex_tensor._fused.channels import as_channels, from_channels, pairs_of
+from complex_tensor._fused.channels import as_channels, from_channels
 from complex_tensor._fused.contract import FusedOp
 from complex_tensor._kernels.paths import note_path
-from complex_tensor._ops.matmul.real_forms import expand
-from complex_tensor._parts.layout import Split
+from complex_tensor._ops.conv.blocks import RealBlocks
 
 
 @dataclass(frozen=True)
@@ -40,7 +37,7 @@ class Convolution(FusedOp):
         batch, channel = -weight.dim(), 1 - weight.dim()
         if weight.is_complex():
             if x.is_complex():
-                x, weight = as_channels(x, channel, dtype), real_blocks(weight, transposed, dtype)
+                x, weight = as_channels(x, channel, dtype), RealBlocks(transposed, dtype)(weight)
             else:
                 x, weight = (
                     x.to(dtype),
@@ -58,23 +55,6 @@ class Convolution(FusedOp):
             return out
         bias = from_channels(_bias_channels(bias, dtype), -1, planar, dtype)
         return out + bias.view(-1, *[1] * (weight.dim() - 2))
-
-
-def real_blocks(weight: Tensor, transposed: bool, dtype: torch.dtype) -> Tensor:
-    """Each entry ``c + id`` as the block ``[[c, -d], [d, c]]``, from input to output channels."""
-    first, second, *kernel = weight.shape
-    channel, channels_last = 1 - weight.dim(), weight.stride(1) == 1 and not weight.is_contiguous()
-    if channels_last and not transposed and not needs_autograd(weight) and not weight.is_neg():
-        parts, planar, conj = split(weight)
-        rows = Split(parts.to(dtype).movedim(2, -1).flatten(2), planar, conj)
-        expanded = expand(rows, other_conj=False, pairs=True, planar=False)
-        return expanded.view(2 * first, *kernel, 2 * second).movedim(-1, 1)
-    c, d = pairs_of(as_channels(weight, channel, dtype), channel).unbind(-1)
-    entries = (c, d, -d, c) if transposed else (c, -d, d, c)
-    blocks = torch.stack(entries, -1).unflatten(-1, (2, 2)).movedim(-2, 1)
-    if not channels_last:
-        return blocks.movedim(-1, 3).reshape(2 * first, 2 * second, *kernel)
-    return blocks.movedim(2, -2).reshape(2 * first, *kernel, 2 * second).movedim(-1, 1)
 
 
 def _bias_channels(bias: Tensor, dtype: torch.dtype) -> Tensor:

@@ -12,7 +12,7 @@ from complex_tensor._compat.eager import holds
 from complex_tensor._core.operands import Form
 from complex_tensor._fused.contract import FusedOp
 from complex_tensor._kernels.paths import note_path
-from complex_tensor._kernels.runtime import Launch, runs_triton
+from complex_tensor._kernels.runtime import Launch, forbid_replay, runs_triton
 from complex_tensor._parts.layout import Blank
 
 TILE_ROWS, TILE_DEPTH, WIDEST_TILE, WARPS, STAGES = 128, 32, 64, 4, 3
@@ -36,6 +36,9 @@ class TableProduct(FusedOp):
         return [Blank((*rows.shape[:-1], table.shape[1]), rows.dtype)]
 
     def forward(self, form: Form | None, rows: Tensor, table: Tensor) -> list[Tensor]:
+        if _library_is_quicker(rows, table):
+            note_path("gemm")
+            return [rows @ table]
         note_path("triton")
         matrix = rows.reshape(-1, table.shape[0])
         matrix = matrix if matrix.stride(1) == 1 else matrix.contiguous()
@@ -50,6 +53,14 @@ class TableProduct(FusedOp):
 
     def backward(self, wanted: Any, grads: Any, _: Any, table: Tensor, *out: Any) -> list[Any]:
         return [*self.forward(None, grads[0], table.T), None]
+
+
+def _library_is_quicker(rows: Tensor, table: Tensor) -> bool:
+    """Triton's loads are slow on rows of odd lengths. The library's error grows with the depth."""
+    if not rows.is_cuda or len(table) > 512 or not any(size % 16 for size in table.shape):
+        return False
+    forbid_replay()
+    return torch.backends.cuda.matmul.fp32_precision != "tf32"
 
 
 @functools.lru_cache(maxsize=256)
