@@ -96,13 +96,15 @@ def _name(function: Function) -> str:
 
 
 def _on_native_values(function: Function, args: Any, kwargs: Any) -> Any:
-    leave_to_eager()
     name = _name(function)
+    if name == "__get__":  # such as `shape` or `mH`, which compute nothing
+        return function(*args)
+    leave_to_eager()
     if name in _POWERS and in_forward_mode():
         args = with_complex_operands(args)
     is_our_own = (getattr(function, "__module__", None) or "").startswith("complex_tensor.")
     if (is_our_own or _is_intercepted(name)) and kwargs.get("out") is None:
-        args, kwargs = tree_map(_as_ours, (args, kwargs))
+        args, kwargs = _as_ours(args), {key: _as_ours(x) for key, x in kwargs.items()}
         if _survey((*args, *kwargs.values())) & _OURS:
             return function(*args, **kwargs)
     return under_mode(_NATIVE_OPS, partial(function, **kwargs), *args)
@@ -118,6 +120,8 @@ def _is_intercepted(name: str) -> bool:
 
 
 def _as_ours(x: Any) -> Any:
+    if type(x) is tuple or type(x) is list:
+        return type(x)(map(_as_ours, x))
     return ComplexTensor.from_interleaved(x, copy=False) if is_complex(x) and has_memory(x) else x
 
 

@@ -11,7 +11,6 @@ from complex_tensor._compat.dispatch import (
     has_own_dispatch,
     never_compile,
     schema_of,
-    tree_leaves,
     tree_map,
 )
 from complex_tensor._compat.eager import OpInterceptor
@@ -45,7 +44,8 @@ class NativeOps(OpInterceptor):
             return _adopt(op(*args))
         if op.is_view:
             return op(*args, **kwargs)
-        values = tree_leaves((args, kwargs))
+        given = (*args, *kwargs.values())
+        values = [x for arg in given for x in (arg if type(arg) is list else (arg,))]
         tensors = [value for value in values if isinstance(value, Tensor)]
         if any(tensor.layout != torch.strided or tensor.is_nested for tensor in tensors):
             return op(*args, **kwargs)
@@ -59,7 +59,7 @@ class NativeOps(OpInterceptor):
         result = op(*args, **kwargs)
         if op in _UNINITIALISED or schema_of(op).is_mutable:
             return result
-        return tree_map(_adopt, result)
+        return _adopt(result) if isinstance(result, Tensor) else tree_map(_adopt, result)
 
 
 def _by_rule(op: OpOverload, args: Any, kwargs: Any) -> Any:
