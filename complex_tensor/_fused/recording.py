@@ -43,6 +43,7 @@ _UNREPEATABLE = {
     torch.Tag.inplace_view,
 }
 _LAPACK_WORDS = ("linalg", "cholesky", "solve", "qr", "lu_")
+_ABOUT_DTYPES = (aten.promote_types, aten.result_type, aten.can_cast)
 _MOST_LINES = 512
 _SLOT = re.compile(r"\bt\d+\b")
 
@@ -203,7 +204,7 @@ class Recording(Onlooker):
     def _note_op(
         self, op: OpOverload, call: Any, operands: Any, args: Any, kwargs: Any, result: Any
     ) -> None:
-        if isinstance(result, torch.dtype):  # It follows from the signature.
+        if op.overloadpacket in _ABOUT_DTYPES:  # The answer follows from the signature.
             return
         results = [x for x in tree_leaves(result) if x is not None]
         if _depends_on_more(op, args) or not all(map(has_memory, (*operands, *results))):
