@@ -8,6 +8,7 @@ from complex_tensor.diffusion.conditioning import (
     residual_gate_add,
     rope,
 )
+from complex_tensor.diffusion.distributions import ComplexNormal
 from complex_tensor.diffusion.embeddings import sinusoid, timestep_embedding, timestep_phasor
 from complex_tensor.diffusion.norms import (
     group_norm,
@@ -23,6 +24,7 @@ from complex_tensor.diffusion.sampler import (
     teacher_force_first_frame_,
     unipc_step,
 )
+from complex_tensor.diffusion.schedulers import ComplexScheduler
 from complex_tensor.diffusion.tails import (
     add_bias_pair,
     add_bias_zero_tail,
@@ -31,6 +33,8 @@ from complex_tensor.diffusion.tails import (
 )
 
 __all__ = [
+    "ComplexNormal",
+    "ComplexScheduler",
     "ada_values",
     "adaln",
     "add_bias_pair",

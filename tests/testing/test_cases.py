@@ -20,7 +20,7 @@ def test_case(name, kind, device):
 
 def test_every_public_function_has_a_case():
     public = {name for name, _ in inspect.getmembers(diffusion, inspect.isfunction)}
-    assert public >= set(diffusion.__all__)
+    assert public >= {name for name in diffusion.__all__ if name.islower()}
     assert {name for name in public if name[0] != "_"} <= {name.partition(".")[0] for name in CASES}
 
 

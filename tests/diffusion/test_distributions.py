@@ -1,0 +1,67 @@
+"""``ComplexNormal`` against SciPy's normal distribution of the two parts."""
+
+import pytest
+import torch
+from torch.distributions import Independent, Normal, kl_divergence
+
+from complex_tensor import ComplexTensor
+from complex_tensor.diffusion import ComplexNormal
+from complex_tensor.testing import check
+from tests.helpers import ours, randn
+
+stats = pytest.importorskip("scipy.stats")
+
+
+def test_density_and_entropy(layout):
+    loc, value = randn(), randn(5)
+    normal = ComplexNormal(ours(loc, layout), 1.5).expand((5,))
+    reference = stats.multivariate_normal(torch.view_as_real(loc).numpy(), 1.5**2 / 2)
+    expected = torch.from_numpy(reference.logpdf(torch.view_as_real(value).numpy()))
+    torch.testing.assert_close(normal.log_prob(ours(value, layout)), expected)
+    torch.testing.assert_close(Independent(normal, 1).log_prob(value), expected.sum())
+    assert normal.entropy().tolist() == pytest.approx([reference.entropy()] * 5)
+
+
+def test_samples_are_circular(layout):
+    normal = ComplexNormal(ours(torch.tensor(1 - 2j), layout), 3.0)
+    samples = normal.sample((4000,))
+    assert samples.is_planar == (layout == "planar")
+    centred = samples - normal.mean
+    power, angle = (centred.abs() ** 2 / normal.variance).numpy(), centred.angle().numpy()
+    assert stats.kstest(power, stats.expon().cdf).pvalue > 1e-3
+    assert stats.kstest(angle, stats.uniform(-torch.pi, 2 * torch.pi).cdf).pvalue > 1e-3
+
+
+def test_divergence_and_its_derivatives():
+    def of_parts(*parameters):
+        pairs = zip(parameters[::2], parameters[1::2], strict=True)
+        p, q = (Normal(torch.view_as_real(z), s[:, None] / 2**0.5) for z, s in pairs)
+        return kl_divergence(p, q).sum(-1)
+
+    def divergence(a, s, b, t):
+        return kl_divergence(ComplexNormal(a, s), ComplexNormal(b, t))
+
+    s, t = randn(2, 2).abs() + 0.5
+    check(divergence, randn(2), s, randn(2), t, oracle=of_parts, modes=["reverse"])
+
+
+def test_rsample_is_differentiable():
+    loc, scale = (
+        ours(randn(3, requires_grad=True), "planar"),
+        torch.tensor(2.0).double().requires_grad_(),
+    )
+    samples = ComplexNormal(loc, scale).rsample((2,))
+    samples.imag.sum().backward()
+    assert loc.grad.tolist() == [2j] * 3
+    torch.testing.assert_close(scale.grad, (samples - loc).imag.sum() / 2)
+
+
+def test_kinds_of_parameters():
+    assert ComplexNormal(1j, 1).sample((2,)).part_dtype == torch.float32
+    assert ComplexNormal(0, torch.ones(2).bfloat16()).sample().part_dtype == torch.bfloat16
+    assert ComplexNormal(torch.arange(2), 1).mean.tolist() == [0, 1]
+    assert not isinstance(ComplexNormal(randn(2), 1).sample(), ComplexTensor)
+    with pytest.raises(TypeError, match="scale must be real"):
+        ComplexNormal(0, 1j)
+    with pytest.raises(ValueError, match="scale"):
+        ComplexNormal(0, -1.0, validate_args=True)
