@@ -14,7 +14,8 @@ from complex_tensor._compat.wrapper import NO_TORCH_FUNCTION, PARAMETER_FLAG, is
 from complex_tensor._core.reshaping import reshaping, resized
 from complex_tensor._parts.dtypes import widened
 
-OWN_ATTRIBUTES = frozenset({"_parts", "_planar", "_signature", PARAMETER_FLAG})
+STALE_VIEWS = "_stale_views"
+OWN_ATTRIBUTES = frozenset({"_parts", "_planar", "_signature", PARAMETER_FLAG, STALE_VIEWS})
 _STORAGES = (torch.UntypedStorage, torch.TypedStorage)
 
 

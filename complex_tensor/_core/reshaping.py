@@ -52,14 +52,19 @@ def reshaping(name: str, view: Callable[..., Tensor | None] | None = None) -> Ca
     return method
 
 
+def plane_and_room(z: Any) -> tuple[int, int]:
+    """How far apart planar parts lie, and how many elements fit in each from where ``z`` starts."""
+    parts = z._parts
+    length = parts.untyped_storage().nbytes() // parts.element_size()
+    # `view` gives an empty tensor arbitrary strides.
+    plane = parts.stride(0) if z.numel() else length // 2
+    return plane, max(min(plane, length - plane - parts.storage_offset()), 0)
+
+
 def resized(z: Any, *args: Any, **kwargs: Any) -> Tensor | None:
     """What ``z.resize_`` gives, if that is a view of ``z``."""
     like = torch.empty(0, device="meta").resize_(*args, **kwargs)
-    if (
-        z._planar
-        and 2 * (z.storage_offset() + like.numel()) * z._parts.element_size()
-        > z.untyped_storage().nbytes()
-    ):
+    if z._planar and like.numel() > plane_and_room(z)[1]:
         raise RuntimeError(
             "resize_() would move the imaginary parts of a planar ComplexTensor, which its views "
             "or its base could not follow; use ComplexTensor.from_interleaved(z), or a clone"

@@ -15,11 +15,13 @@ from complex_tensor._compat.wrapper import (
     mark_as_alias,
     shares_storage,
 )
-from complex_tensor._core.operands import copy_parts, parts_of, storage_length
+from complex_tensor._core.operands import copy_parts, parts_of
+from complex_tensor._core.reshaping import plane_and_room
 from complex_tensor._core.rule_table import implementations
 from complex_tensor._core.tensor import ComplexTensor, identity, split, wrap
 from complex_tensor._formulas.composite import padded
 from complex_tensor._kernels.pointwise import evaluate
+from complex_tensor._kernels.runtime import forbid_replay
 from complex_tensor._parts.layout import Split, empty_parts
 
 
@@ -104,13 +106,14 @@ def resize(z: Tensor, shape: Sequence[int], *, memory_format: Any = None) -> Ten
     if tuple(shape) == z.shape and memory_format is None:
         return z
     geometry = torch.empty(0, device="meta").resize_(shape, memory_format=memory_format)
-    parts, offset, count = z._parts, z._parts.storage_offset(), math.prod(shape)
+    parts, count = z._parts, math.prod(shape)
     if not z._planar:
         parts = parts.as_strided((0,), (1,)).resize_(2 * count)
         parts = parts.as_strided((2, *shape), (1, *(2 * step for step in geometry.stride())))
         return rebind(z, _aliasing(wrap(parts, False), z))
-    plane = storage_length(z)
-    if offset + count <= plane:
+    forbid_replay()
+    plane, room = plane_and_room(z)
+    if count <= room:
         parts = parts.as_strided((2, *shape), (plane, *geometry.stride()))
         return rebind(z, _aliasing(wrap(parts, True), z))
     if type(parts) is Tensor and z.numel() and has_views(z):
@@ -118,7 +121,7 @@ def resize(z: Tensor, shape: Sequence[int], *, memory_format: Any = None) -> Ten
             f"growing a planar ComplexTensor to shape {list(shape)} would move its imaginary "
             "parts, which its views or its base could not follow; give out= a tensor of that shape"
         )
-    kept = parts.as_strided((2, max(plane - offset, 0)), (plane, 1))
+    kept = parts.as_strided((2, room), (plane, 1))
     grown = empty_parts(shape, geometry.stride(), parts.dtype, parts.device, planar=True)
     grown.as_strided(kept.shape, (count, 1)).copy_(kept)
     return rebind(z, wrap(grown, True))

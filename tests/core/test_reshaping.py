@@ -160,3 +160,42 @@ def test_a_leaf_changes_shape_only_without_gradients_and_views(layout):
             parameter.t_()
         del row
         assert parameter.t_().shape == (3, 2) and parameter.is_leaf
+
+
+PAST_THE_METHOD = {
+    "unbound": torch.Tensor.t_,
+    "aten": torch.ops.aten.t_.default,
+    "as_strided_": lambda v: torch.as_strided_(v, (3, 3), (1, 3)),
+    "set_": lambda v: v.set_(v.new_zeros(4, 3)),
+    "resize_as_": lambda v: v.resize_as_(v.new_zeros(3, 1, 3)),
+}
+
+
+@pytest.mark.parametrize("change", PAST_THE_METHOD)
+@pytest.mark.parametrize("program", PROGRAMS)
+def test_a_change_past_the_method_refuses_the_gradient(program, change, layout):
+    z = ours(randn(3, 3, requires_grad=True), layout)
+    with pytest.raises(RuntimeError, match=r"as a method|cannot resize variables"):
+        program(z, PAST_THE_METHOD[change])
+
+
+@pytest.mark.parametrize("change", PAST_THE_METHOD)
+def test_a_change_past_the_method_is_free_without_gradients_or_views(change, layout):
+    native = randn(3, 3)
+    z = ours(native, layout)
+    row = z[0]
+    expected = PAST_THE_METHOD[change](native.clone())
+    assert_matches(PAST_THE_METHOD[change](z)[1], expected[1])
+    assert_matches(row, native[0])
+    del row
+    assert_matches(z.requires_grad_()[1], expected[1])
+
+
+def test_resizing_a_view_of_planar_pairs():
+    ours(randn(1), "planar").real.sum()  # from which on torch takes such pairs
+    memory = torch.arange(12.0)
+    z = torch.view_as_complex(memory[:6].view(2, 3).T)
+    assert torch.Tensor.resize_(z, 2).tolist() == [3j, 1 + 4j]
+    assert z.resize_(3).tolist() == [3j, 1 + 4j, 2 + 5j]
+    with pytest.raises(RuntimeError, match="from_interleaved"):
+        z.resize_(4)
