@@ -25,6 +25,9 @@ INTERCEPT_KEY_NAME = "DeferredInit"
 INTERCEPT_KEY: Any = torch._C._parse_dispatch_key(INTERCEPT_KEY_NAME)
 INTERCEPT_KEYS = DispatchKeySet(INTERCEPT_KEY)
 
+TRACER_KEY: Any = torch._C._parse_dispatch_key("Tracer")
+jit_is_tracing = torch._C._is_tracing
+
 
 def never_compile(function: Function) -> Function:
     """Keep Dynamo out of ``function`` and its callees where they run eagerly, at no cost a call."""
@@ -76,9 +79,14 @@ class Interceptors:
 
         @never_compile
         def kernel(keys: DispatchKeySet, /, *args: Any, **kwargs: Any) -> Any:
-            if usual is None:
+            if usual is not None:
+                return handler(partial(usual.call_boxed, keys), *args, **kwargs)
+            if not (jit_is_tracing() and key == INTERCEPT_KEY):
                 return handler(partial(op.redispatch, keys & below), *args, **kwargs)
-            return handler(partial(usual.call_boxed, keys), *args, **kwargs)
+            from complex_tensor._compat.jit import as_op  # which imports this module
+
+            proceed = partial(op.redispatch, (keys & below).remove(TRACER_KEY))
+            return as_op(op, partial(handler, proceed), *args, **kwargs)
 
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")

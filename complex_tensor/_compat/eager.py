@@ -127,6 +127,8 @@ def holds(condition: Any) -> bool:
     """A comparison of sizes; false if they are symbolic and depend on data."""
     if type(condition) is bool:
         return condition
+    if isinstance(condition, Tensor):  # as sizes are under `jit.trace`
+        return bool(condition)
     # Imported late because it loads SymPy.
     from torch.fx.experimental.symbolic_shapes import guard_or_false
 

@@ -12,7 +12,8 @@ from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.compiler import is_dynamo_compiling, is_exporting
 from torch.nn.utils.stateless import _reparametrize_module
 
-from complex_tensor._compat.dispatch import never_compile
+from complex_tensor._compat.dispatch import jit_is_tracing, never_compile
+from complex_tensor._compat.jit import as_python_call, has_complex_values
 from complex_tensor._compat.patching import INDUCTOR, TRACING
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -55,6 +56,8 @@ def in_graph(function: Function) -> Function:
     def call(*args: Any, **kwargs: Any) -> Any:
         if is_dynamo_compiling() or is_exporting():
             prepare_tracing()
+        elif jit_is_tracing() and has_complex_values(function, args, kwargs):
+            return as_python_call(function, *args, **kwargs)
         return function(*args, **kwargs)
 
     return standing_for(function, call)

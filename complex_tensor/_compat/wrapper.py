@@ -143,7 +143,7 @@ def is_lazy_zero(tensor: Tensor) -> bool:
 
 
 class _Answer(TorchDispatchMode):
-    def __init__(self, op: OpOverload, source: Tensor, answer: Callable[[], Tensor]) -> None:
+    def __init__(self, op: OpOverload, source: Any, answer: Callable[[], Tensor]) -> None:
         super().__init__()
         self.op, self.source, self.answer = op, source, answer
 
@@ -153,11 +153,11 @@ class _Answer(TorchDispatchMode):
 
     @never_compile
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        is_the_view = op is self.op and args[0] is self.source
+        is_the_view = op is self.op and (self.source is None or args[0] is self.source)
         return self.answer() if is_the_view else op(*args, **(kwargs or {}))
 
 
-def as_view(op: OpOverload, source: Tensor, answer: Callable[[], Tensor], call: Any = None) -> Any:
+def as_view(op: OpOverload, source: Any, answer: Callable[[], Tensor], call: Any = None) -> Any:
     """``answer()``, which autograd takes for the view ``op(source)``, or ``call(source)``."""
     return under_mode(_Answer(op, source, answer), call or op, source)
 

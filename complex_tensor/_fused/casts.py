@@ -18,7 +18,10 @@ def product_form(tensors: Sequence[Any]) -> Form:
     dtypes = {x.dtype: None for x in tensors if isinstance(x, Tensor) and x.is_complex()}
     if len(dtypes) > 1 and torch.complex128 in dtypes:
         found = " and ".join(map(str, dtypes))
-        raise RuntimeError(f"expected complex operands to have the same dtype, but got {found}")
+        raise RuntimeError(
+            f"expected complex operands to have the same dtype, but got {found}; cast the input to "
+            "the weights' precision, as in z.to(torch.complex128) or z.cast_parts(torch.float64)"
+        )
     return form_of(tensors)
 
 

@@ -41,7 +41,9 @@ def differentiate_pointwise(op: OpOverload, choose: Callable[..., Any]) -> None:
 
 
 def _define(op: OpOverload, plain: Implementation) -> None:
-    variants = {each: partial(_in_place, plain) for each in in_place_overloads(op)}
+    variants: dict[OpOverload, Implementation] = {
+        each: partial(_in_place, plain) for each in in_place_overloads(op)
+    }
     for each, function in {op: plain, **variants}.items():
         if each.name() not in _definitions:
             INTERCEPTORS.add(each, partial(_choose, each.name()))

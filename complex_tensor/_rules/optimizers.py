@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from complex_tensor._compat.autograd import bump_versions
-from complex_tensor._compat.dispatch import OpOverload, intercept, overloads_of, schema_of
+from complex_tensor._compat.dispatch import OpOverload, as_rule, intercept, overloads_of, schema_of
 from complex_tensor._core.operands import parts_of
-from complex_tensor._core.rule_table import Rule, add_rule
+from complex_tensor._core.rule_table import Rule, add_rule, implementations
 from complex_tensor._core.tensor import ComplexTensor, is_planar, part_dtype_of, split, wrap
 from complex_tensor._parts.layout import dim_order
 from complex_tensor._rules.writes import write
@@ -59,6 +59,10 @@ def _clip(op: OpOverload, proceed: Callable[..., Any], target: Any, *bounds: Any
     """With gradients off, as in ``clip_grad_value_``, an in-place clamp bounds each part."""
     if torch.is_grad_enabled():
         return proceed(target, *bounds)
+    return as_rule(_clip_parts)(op, target, *bounds)
+
+
+def _clip_parts(op: OpOverload, target: Any, *bounds: Any) -> Any:
     if isinstance(target, Tensor):
         op(target.real, *bounds), op(target.imag, *bounds)
         return target
@@ -67,7 +71,8 @@ def _clip(op: OpOverload, proceed: Callable[..., Any], target: Any, *bounds: Any
 
 
 for _op in (aten.clamp_.default, aten._foreach_clamp_min_.Scalar, aten._foreach_clamp_max_.Scalar):
-    intercept(_op)(partial(_clip, _op))
+    # Below autograd, where a DTensor's shards arrive too. A user's rule for `clamp` replaces it.
+    implementations[_op] = partial(_clip, _op, implementations[_op])
 
 
 @intercept(aten.sign.default)

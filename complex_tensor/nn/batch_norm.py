@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from torch import Tensor, nn
 
 from complex_tensor._core.operands import result_dtype
@@ -16,7 +17,7 @@ from complex_tensor._parts.dtypes import widened
 from complex_tensor.nn.module import complex_zeros, part_dtype
 
 
-class _BatchNorm(nn.Module):
+class _BatchNorm(nn.modules.batchnorm._BatchNorm):  # by which `update_bn` finds it
     """``weight @ V^(-1/2) @ (x − μ) + bias`` on each channel's ``(re, im)``, of covariance V.
 
     ``weight`` and ``running_var`` are real, of shape (C, 2, 2); ``bias`` and ``running_mean`` are
@@ -24,6 +25,7 @@ class _BatchNorm(nn.Module):
     """
 
     _input_dims: tuple[int, ...]
+    _is_synchronized, _process_group = False, None
     weight: Any
     bias: Any
     running_mean: Any
@@ -40,7 +42,7 @@ class _BatchNorm(nn.Module):
         device: Any = None,
         dtype: torch.dtype | None = None,
     ) -> None:
-        super().__init__()
+        nn.Module.__init__(self)
         if not eps > 0:
             raise ValueError(f"eps must be positive, but is {eps}")
         self.num_features, self.eps, self.momentum = num_features, eps, momentum
@@ -93,6 +95,13 @@ class _BatchNorm(nn.Module):
             return _by_given_statistics(
                 input, mean, entries(self.running_var), matrix, bias, self.eps
             )
+        if self._is_synchronized and self.training and dist.is_initialized():
+            statistics, total = _statistics_of_all_ranks(input, self._process_group)
+            if self.track_running_stats:
+                self._track(statistics.detach(), total)
+            re, im, rr, ri, ii = statistics.view(5, *per_channel)
+            mean, var = like_parts(re, im, input), torch.stack((rr, ri, ri, ii))
+            return _by_given_statistics(input, mean, var, matrix, bias, self.eps)
         count = input.numel() // self.num_features
         if count < 2:
             raise ValueError(
@@ -103,6 +112,11 @@ class _BatchNorm(nn.Module):
         if self.track_running_stats:
             self._track(statistics.detach(), count)
         return out
+
+    def _synchronized(self, process_group: Any) -> nn.Module:
+        """What ``torch.nn.SyncBatchNorm.convert_sync_batchnorm`` makes of this layer."""
+        self._is_synchronized, self._process_group = True, process_group
+        return self
 
     def _check(self, input: Tensor) -> None:
         if not input.is_complex():
@@ -117,7 +131,7 @@ class _BatchNorm(nn.Module):
             if own is not None and own.device != input.device:
                 raise ValueError(f"input is on {input.device}, but the layer is on {own.device}")
 
-    def _track(self, statistics: Tensor, count: int) -> None:
+    def _track(self, statistics: Tensor, count: Any) -> None:
         self.num_batches_tracked.add_(1)
         share = self.momentum
         if share is None:
@@ -133,6 +147,21 @@ def _averages(mean: Tensor, var: Tensor, statistics: Tensor, count: int, share: 
     unbiased = torch.stack((rr, ri, ri, ii), 1).view(-1, 2, 2) * (share * count / (count - 1))
     mean = mean.detach() * (1 - share) + like_parts(re, im, mean) * share
     return mean, var.detach() * (1 - share) + unbiased
+
+
+def _statistics_of_all_ranks(x: Tensor, group: Any) -> tuple[Tensor, Tensor]:
+    """Each channel's mean and covariance, as the rows re, im, rr, ri, ii; and the count."""
+    from torch.distributed.nn.functional import all_reduce
+
+    def total(rows: Tensor) -> Tensor:
+        return all_reduce(rows.sum(-1), group=group or dist.group.WORLD)
+
+    dtype = widened(result_dtype((x,)))
+    parts = torch.stack((x.real, x.imag)).to(dtype).transpose(1, 2).flatten(2)
+    count = total(torch.full((1,), parts.shape[-1], dtype=dtype, device=x.device))
+    mean = total(parts) / count
+    re, im = parts - mean.unsqueeze(-1)
+    return torch.cat((mean, total(torch.stack((re * re, re * im, im * im))) / count)), count
 
 
 @public

@@ -9,7 +9,7 @@ from torch import nn
 from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
-from torch.distributed.tensor import DTensor
+from torch.distributed.tensor import DTensor, Shard
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.nn.parallel import DistributedDataParallel
 
@@ -181,7 +181,36 @@ def resume_from_a_checkpoint(layout, device, folder):
     assert_same_weights(resumed(in_layout(TinyDiT(), layout, device), alone=True), unbroken, layout)
 
 
+def sync_batch_norm(layout, device, _):
+    """The ranks' batches differ in size."""
+    rank, native = dist.get_rank(), randn(7, 2, 3, device=device, requires_grad=True)
+    own = torch.arange(7).tensor_split(dist.get_world_size())[rank]
+    whole = complex_tensor.nn.BatchNorm1d(2, device=device, dtype=torch.float64)
+    shared = nn.SyncBatchNorm.convert_sync_batchnorm(copy.deepcopy(whole))
+    z, seed = ours(native[own].detach().requires_grad_(), layout), randn(7, 2, 3, device=device)
+    expected, result = whole(native), shared(z)
+    (expected * seed).real.sum().backward()
+    (result * seed[own]).real.sum().backward()
+    assert_matches(result, expected[own])
+    assert_matches(z.grad, native.grad[own])
+    dist.all_reduce(shared.weight.grad)
+    torch.testing.assert_close(shared.weight.grad, whole.weight.grad)
+    torch.testing.assert_close(shared.state_dict(), whole.state_dict())
+
+
+def clip_values_of_shards(layout, device, _):
+    mesh, native = init_device_mesh(device, (dist.get_world_size(),)), randn(3, device=device)
+    expected = torch.complex(native.real.clamp(-0.3, 0.3), native.imag.clamp(-0.3, 0.3))
+    for foreach in (False, True):
+        parameter = nn.Parameter(DTensor.from_local(ours(native, layout), mesh, [Shard(0)]))
+        parameter.grad = parameter.detach().clone()
+        nn.utils.clip_grad_value_(parameter, 0.3, foreach)
+        assert_matches(parameter.grad.to_local(), expected)
+
+
 SCENARIOS = [
+    sync_batch_norm,
+    clip_values_of_shards,
     ddp,
     fsdp,
     bfloat16_gradients_are_averaged,

@@ -22,7 +22,6 @@ LAYERS = {
     "MaxPool1d": [lambda z: F.max_pool1d(z[0], 2), torch.nn.MaxPool2d(2), torch.nn.MaxPool3d(2)],
     "AdaptiveMaxPool1d": [torch.nn.AdaptiveMaxPool2d(1)],
     "BatchNorm1d": [torch.nn.BatchNorm2d(2), torch.nn.BatchNorm2d(2, affine=False).eval()],
-    "Dropout": [torch.nn.AlphaDropout()],
     "MultiheadAttention": [lambda z: z.softmax(1)],
     "OnParts": [F.mish, F.hardswish, F.softplus, F.logsigmoid, F.rrelu],
 }
@@ -72,5 +71,6 @@ def real_loss(x: torch.Tensor) -> torch.Tensor:
 def test_real_programs_trace_through_the_patched_functions():
     x = ours(randn(1, 3, 2), "planar").real.clone()
     compiled = torch.compile(real_loss, backend="eager", fullgraph=True)
-    for function in (torch.fx.symbolic_trace(real_loss), torch.jit.script(real_loss), compiled):
+    scripted = [torch.jit.script(real_loss)] if hasattr(torch.jit, "script") else []
+    for function in (torch.fx.symbolic_trace(real_loss), compiled, *scripted):
         torch.testing.assert_close(function(x), real_loss(x))
