@@ -14,13 +14,13 @@ def of_factor(grad: Value, other: Value) -> Value:
     return mul(grad, conj(other))
 
 
-def of_dividend(grad: Value, divisor: Value) -> Value:
-    return div(grad, conj(divisor))
+def of_dividend(grad: Value, w: Value) -> Value:
+    return div(grad, conj(w))
 
 
-def of_divisor(grad: Value, dividend: Value, divisor: Value) -> Value:
-    """Dividing twice does not overflow where the divisor's square would."""
-    return of_factor(neg(grad), div(div(dividend, divisor), divisor))
+def of_divisor(grad: Value, z: Value, w: Value) -> Value:
+    """Of z / w. Dividing twice does not overflow where the square of w would."""
+    return of_factor(neg(grad), div(div(z, w), w))
 
 
 def of_modulus(grad: Tensor, z: Pair) -> Value:

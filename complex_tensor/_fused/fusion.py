@@ -40,6 +40,7 @@ class Fusion:
     pairs: bool = False
     """Whether the first operand and the result are real tensors that hold adjacent pairs."""
     makes_complex: bool = False
+    makes_real: bool = False
     name: str = ""
 
     def __post_init__(self) -> None:
@@ -85,7 +86,7 @@ def bound_formula(fusion: Fusion, kinds: tuple[Kind, ...], on_cpu: bool) -> Form
 
     def formula(*operands: Value) -> tuple[Value, ...]:
         values = as_tuple(fusion.formula(rounding, *operands))
-        return tuple(map(padded, values)) if is_complex else values
+        return tuple(map(padded, values)) if is_complex and not fusion.makes_real else values
 
     formula.__name__ = fusion.name
     return formula

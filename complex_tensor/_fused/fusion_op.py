@@ -141,7 +141,7 @@ class FusionOp(FusedOp):
     def is_complex(self, values: Sequence[Any]) -> bool:
         fusion = self.fusion
         return fusion.makes_complex or (
-            not fusion.pairs and any(_kind(x).is_complex for x in values)
+            not (fusion.pairs or fusion.makes_real) and any(_kind(x).is_complex for x in values)
         )
 
     def _paired(self, operands: Sequence[Any]) -> Sequence[Any]:

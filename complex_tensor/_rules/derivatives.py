@@ -17,7 +17,7 @@ from complex_tensor._compat.products import is_any_autocast_enabled
 from complex_tensor._core.tensor import ComplexTensor
 from complex_tensor._kernels import runtime
 from complex_tensor._kernels.pointwise.operands import broadcast_shape
-from complex_tensor._ops.pointwise.op import FUNCTIONS, Pointwise
+from complex_tensor._ops.pointwise.op import CALLS, Pointwise
 
 aten = torch.ops.aten
 
@@ -29,8 +29,8 @@ _WITH_A_NUMBER = {aten.mul.Tensor: aten.mul.Scalar, aten.div.Tensor: aten.div.Sc
 
 
 def _register(op: OpOverload) -> None:
-    fused = {each.numbers: Pointwise(name) for name, each in FUNCTIONS.items() if each.op is op}
-    count = next(len(each.gradients) for each in FUNCTIONS.values() if each.op is op)
+    fused = {numbers: Pointwise(name) for name, (own, numbers) in CALLS.items() if own is op}
+    count = next(iter(fused.values())).fusion.data
 
     def pointwise(proceed: Any, *args: Any) -> Tensor:
         if is_watched() or is_any_autocast_enabled():
@@ -71,5 +71,5 @@ def _is_worth_fusing(op: OpOverload, operands: tuple[Any, ...]) -> bool:
     return not z.is_complex() or broadcast_shape(z.shape, w.shape) != z.shape
 
 
-for _op in dict.fromkeys(function.op for function in FUNCTIONS.values()):
+for _op in dict.fromkeys(op for op, _ in CALLS.values()):
     _register(_op)
