@@ -276,7 +276,7 @@ def _register_test_for_zero(op: OpOverload) -> None:
 
     def on_mask(z: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         if reduction is not None and _has_kernel(z):
-            dims, keepdim = (*args, *(None, False)[len(args) :])
+            dims, keepdim = args[0] if args else None, len(args) > 1 and args[1]
             # Unlike a sum, these take an empty list for no dims.
             dims = [dims] if isinstance(dims, int) else dims
             if dims != [] and (found := _by_kernel(reduction, z, dims, keepdim, part_dtype_of(z))):
