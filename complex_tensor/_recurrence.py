@@ -9,11 +9,13 @@ from torch import Tensor
 
 from complex_tensor._compat.tracing import in_graph
 from complex_tensor._core.operands import wrap_dim
+from complex_tensor._fused.replay import replayed
 from complex_tensor._ops.scan.op import Recurrence
 from complex_tensor.diffusion._checks import broadcasts_to, check_tensor
 
 
 @in_graph
+@replayed
 def linear_recurrence(
     a: Tensor | complex,
     b: Tensor,
@@ -54,7 +56,7 @@ def _operand(name: str, value: Any, b: Tensor) -> Tensor:
     """A tensor on the device of ``b``. One without dims does not widen the result."""
     if isinstance(value, numbers.Complex | torch.SymFloat):
         dtype = torch.float64 if isinstance(value, numbers.Real | torch.SymFloat) else torch.cdouble
-        return torch.full((), value, dtype=dtype, device=b.device)  # type: ignore[arg-type]
+        return torch.full((), value, dtype=dtype, device=b.device)  # type: ignore[call-overload]
     check_tensor(name, value)
     if value.device != b.device and (value.dim() or not value.is_cpu):
         raise ValueError(f"{name} is on {value.device}, but b is on {b.device}")

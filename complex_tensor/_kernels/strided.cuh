@@ -46,6 +46,13 @@ struct View {
     return {T(z.re), CONJ ? -T(z.im) : T(z.im)};
   }
 
+  DEVICE void prefetch() const {
+#ifdef __CUDA_ARCH__
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(start));
+    if (PARTS == SEPARATE) asm volatile("prefetch.global.L2 [%0];" ::"l"(start + part));
+#endif
+  }
+
   template <class T>
   DEVICE void set(Complex<T> z, long long i = 0, long long j = 0) const {
     Part *at = &number(i, j), re = Part(z.re), im = Part(CONJ ? -z.im : z.im);

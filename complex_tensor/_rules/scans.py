@@ -10,6 +10,7 @@ from torch import Tensor
 from complex_tensor._compat.autograd import needs_autograd
 from complex_tensor._compat.dispatch import intercept
 from complex_tensor._compat.eager import MODES, is_watched
+from complex_tensor._compat.state import without_grad
 from complex_tensor._core.operands import (
     lifted,
     parts_of,
@@ -86,8 +87,7 @@ def _cumprod(z: Tensor, dim: int, *, dtype: torch.dtype | None = None) -> Tensor
     part_dtype = requested_part_dtype(dtype, z)
     if part_dtype is None:
         return real_values(z, dtype).cumprod(dim, dtype=dtype)
-    with torch.no_grad():
-        return cumulative_product(with_parts(z, part_dtype), wrap_dim(dim, z.dim()))
+    return without_grad(cumulative_product, with_parts(z, part_dtype), wrap_dim(dim, z.dim()))
 
 
 @intercept(aten.cumprod.default)

@@ -103,6 +103,7 @@ def _run(
     gate = join(modulus * phase.cos(), modulus * phase.sin(), False)
     gain = gamma_log.exp().repeat_interleave(2)[:, None]
     drive = F.linear(u, as_channels(into, -2, dtype) * gain)
+    last = state
     if one_step:
         h = from_channels(drive, -1, False, wide)
         h = last = h if state is None else torch.addcmul(h, gate, state)
@@ -110,7 +111,6 @@ def _run(
         initial = None if state is None else state.unsqueeze(-2)
         terms = from_channels(drive, -1, False, drive.dtype)
         h = Recurrence(-2, keeps_dtype=True)(gate, terms, initial)
-        last = state
         if keeps_state and u.shape[-2]:
             (last,) = with_dtype([h[..., -1, :].clone()], wide)
     y = F.linear(as_channels(h, -1, drive.dtype), as_channels(out.conj(), -1, dtype))

@@ -16,31 +16,67 @@ from complex_tensor._parts.layout import Blank, Split
 _KERNEL = Path(__file__).with_name("scan.cu")
 _OPERANDS = ("a", "b", "initial", "h", "states", "grad_a", "grad_initial")
 
-THREADS = 256
-MOST_STEPS = 16
-MOST_SEQUENCES = 32
-RESIDENT = 2
+ENOUGH_BLOCKS = 128
+"""With fewer, blocks that each walk along whole sequences would leave a large card idle."""
+
+
+class Block(NamedTuple):
+    """The sizes that measured best on Hopper cards."""
+
+    threads: int
+    resident: int
+    """How many blocks a multiprocessor is to hold, which limits their registers."""
+    most_sequences: int
+    most_steps: int
+    """For a thread that holds one float32 operand."""
+
+
+_WALKING = Block(256, 2, 32, 16)
+# A block that waits for earlier tiles is small, so that others can use the memory meanwhile.
+_WAITING = Block(128, 4, 16, 16)
 
 
 class Tiling(NamedTuple):
     """A thread holds ``steps`` steps, and ``segments`` threads a tile of one sequence."""
 
+    block: Block
     steps: int
     segments: int
     tiles: int
     time_first: bool
     """Whether neighbouring threads hold neighbouring segments, and not neighbouring sequences."""
+    blocks: int
+    """How many share a sequence: one that walks along it, or one for each tile."""
 
     @classmethod
-    def of(cls, shape: Sequence[int], dim: int, held: int, real: torch.dtype) -> "Tiling":
-        """For a contiguous result, and ``held`` complex numbers in registers for each step."""
-        length, inner = shape[dim], math.prod(shape[dim:][1:])
-        reach = _power_of_two(length)
-        steps = max(MOST_STEPS // (2 if held > 1 else 1) // (2 if real == torch.float64 else 1), 1)
-        # Where it can, a sequence takes enough threads to move whole sectors of memory.
-        steps = min(steps, max(reach * min(_power_of_two(inner), 4) // 4, 1))
-        segments = min(reach // steps, THREADS // min(_power_of_two(inner), MOST_SEQUENCES))
-        return cls(steps, segments, -(-length // (steps * segments)), inner == 1)
+    def of(
+        cls, shape: Sequence[int], dim: int, real: torch.dtype, gate: str, others: int
+    ) -> "Tiling":
+        """For a contiguous result. The gate is "absent", "constant" or "varying".
+
+        ``others`` counts the further operands that are read at each step.
+        """
+        length, inner = shape[dim], _power_of_two(math.prod(shape[dim:][1:]))
+        count, reach = math.prod(shape) // length, _power_of_two(length)
+        is_single = others + (gate == "varying") == 1
+
+        def cut(block: Block, sequences: int) -> Tiling:
+            steps = block.most_steps * 4 // real.itemsize // (1 if is_single else 2)
+            # Where it can, a sequence takes enough threads to move whole sectors of memory.
+            steps = min(steps, max(reach * min(inner, 4) // 4, 1))
+            segments = min(reach // steps, block.threads // sequences)
+            tiles = -(-length // (steps * segments))
+            return cls(block, steps, segments, tiles, inner == 1, tiles)
+
+        sequences = min(inner, _WALKING.most_sequences)
+        while sequences > 8 and count < 2 * ENOUGH_BLOCKS * sequences:
+            sequences //= 2
+        walking = cut(_WALKING, sequences)
+        if walking.tiles == 1 or count * walking.segments >= ENOUGH_BLOCKS * _WALKING.threads:
+            return walking._replace(blocks=1)
+        # A varying gate's products are formed in double, and leave no registers for more steps.
+        block = _WAITING._replace(most_steps=32) if is_single and gate != "varying" else _WAITING
+        return cut(block, min(inner, block.most_sequences))
 
 
 def _power_of_two(count: int) -> int:
@@ -60,23 +96,24 @@ def launch_scan(
     """``dim`` is negative, and the operands broadcast to ``shape`` in the other dims."""
     batch = list(shape)
     length, count = batch.pop(dim), math.prod(batch)
-    sequences = THREADS // tiling.segments
+    sequences = tiling.block.threads // tiling.segments
     groups = -(-count // sequences)
     views = {name: _time_last(operands.get(name), dim) for name in _OPERANDS}
     a, b = views["a"], views["b"]
-    summaries, levels, tiles = None, 0, tiling.tiles
+    summaries, levels, tiles = None, 0, tiling.blocks
     while tiles > 1:
         levels, tiles = levels + tiles, -(-tiles // tiling.segments)
     if levels:
         words = levels * 2 * ((a is not None) + (b is not None)) * groups * sequences
         device = memory(a if b is None else b).device
         summaries = torch.full((1, words), -1, dtype=torch.int64, device=device)
-    constants = {
+    constants: dict[str, int | str] = {
         "Real": C_TYPES[real],
         # Without `b` nothing damps an error, and a stretch may overflow where no prefix does.
         "State": "double" if b is None else C_TYPES[real],
-        "THREADS": THREADS,
-        "RESIDENT": RESIDENT,
+        "THREADS": tiling.block.threads,
+        "RESIDENT": tiling.block.resident,
+        "WALKS": tiling.blocks == 1,
         "STEPS": tiling.steps,
         "SEGMENTS": tiling.segments,
         "TIME_FIRST": tiling.time_first,
@@ -88,7 +125,7 @@ def launch_scan(
     }
     integers = {"count": count, "tiles": tiling.tiles, "length": length}
     operands = {**views, "summaries": summaries}
-    launch_strided(_KERNEL, constants, operands, batch, integers, groups * tiling.tiles)
+    launch_strided(_KERNEL, constants, operands, batch, integers, groups * tiling.blocks)
 
 
 def _time_last(x: Split | Tensor | None, dim: int) -> Any:

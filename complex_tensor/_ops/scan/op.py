@@ -57,7 +57,7 @@ class Recurrence(FusedOp):
     def forward(self, form: Form, a: Any, b: Any, initial: Any) -> Sequence[Any]:
         shape, real = _shape((a, b, initial)), widened(form.dtype)
         h = self.fake(form, a, b, initial)[0].empty(_device((a, b)))
-        tiling = Tiling.of(shape, self.dim, self._varies(a) + (b is not None), real)
+        tiling = Tiling.of(shape, self.dim, real, self._gate(a), b is not None)
         operands = {"a": a, "b": b, "initial": initial, "h": h}
         launch_scan(operands, shape, self.dim, tiling, real, self.reverse, self.start)
         return [h]
@@ -70,9 +70,9 @@ class Recurrence(FusedOp):
         """``b`` gets g[t] = conj(a[t+1])·g[t+1] + grad[t], and ``a`` gets g[t]·conj(h[t−1])."""
         (grad,), (a, _, initial, states) = grads, saved
         shape, real, device = _shape(grads), widened(memory(grad).dtype), _device(grads)
-        tiling = Tiling.of(shape, self.dim, 1 + self._varies(a) + bool(wanted[0]), real)
+        tiling = Tiling.of(shape, self.dim, real, self._gate(a), 1 + bool(wanted[0]))
         length = shape[self.dim]
-        rows = (length if self._varies(a) else tiling.tiles, length, 1)
+        rows = (length if self._gate(a) == "varying" else tiling.blocks, length, 1)
         terms = [
             blank and self._terms(blank, shape, count, real).empty(device)
             for blank, count in zip(wanted, rows, strict=True)
@@ -83,9 +83,11 @@ class Recurrence(FusedOp):
         launch_scan(operands, shape, self.dim, tiling, real, not self.reverse, self.start, True)
         return [blank and _summed(x, blank) for x, blank in zip(terms, wanted, strict=True)]
 
-    def _varies(self, a: Any) -> bool:
-        shape = () if a is None else Blank.like(a).shape
-        return len(shape) >= -self.dim and shape[self.dim] != 1
+    def _gate(self, a: Any) -> str:
+        if a is None:
+            return "absent"
+        shape = Blank.like(a).shape
+        return "varying" if len(shape) >= -self.dim and shape[self.dim] != 1 else "constant"
 
     def _terms(self, blank: Blank, shape: Sequence[int], rows: int, real: torch.dtype) -> Blank:
         """What the kernel writes for a gradient: itself, or the terms of its sum."""

@@ -25,7 +25,7 @@ def recurrence(
     def rows(x: Any, full: bool) -> Any:
         """In float64, since a product of gates can overflow where no state does."""
         x = x.expand(shape) if full else x[(None,) * (len(shape) - x.dim())]
-        z = to_value(x, form.dtype if a is None else torch.float64)
+        z: Any = to_value(x, form.dtype if a is None else torch.float64)
         parts = (
             part.movedim(dim, 0) for part in (z if x.is_complex() else (z, torch.zeros_like(z)))
         )

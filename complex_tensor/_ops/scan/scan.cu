@@ -1,8 +1,9 @@
 // h[t] = a[t]·h[t−1] + b[t] in one pass. Each entry of the batch is a sequence along its rows.
 //
 // A thread holds STEPS consecutive steps, SEGMENTS threads make a tile of one sequence, and a block
-// has tiles of several sequences. Tiles learn the state at their start from the earlier tiles'
-// summaries, always added up in one order, so that results repeat.
+// has tiles of several sequences. If there are enough sequences, a block WALKS along its own.
+// Otherwise it has one tile, and learns the state at its start from the earlier tiles' summaries.
+// They are always joined in one order, so that results repeat.
 //
 // Values are held as `Real`, and a thread steps in `State`. An absent `a` is one. An absent `b` is
 // zero, and an absent `initial` is START. GRADIENT runs the adjoint recurrence
@@ -16,7 +17,7 @@ constexpr int SEQUENCES = THREADS / SEGMENTS, TILE = SEGMENTS * STEPS;
 constexpr int APART = TIME_FIRST ? 1 : SEQUENCES;
 constexpr int IN_WARP = APART >= 32 ? 1 : 32 / APART < SEGMENTS ? 32 / APART : SEGMENTS;
 constexpr int WARPS = SEGMENTS / IN_WARP;
-constexpr bool GATED = a_view::exists, DRIVEN = b_view::exists;
+constexpr bool GATED = a_view::exists, DRIVEN = b_view::exists, VARYING = GATED && !CONSTANT;
 
 template <class To, class From>
 DEVICE Complex<To> cast(Complex<From> z) { return {To(z.re), To(z.im)}; }
@@ -48,6 +49,7 @@ struct Stretch {
 constexpr int WORDS = 2 * (GATED + DRIVEN);
 
 DEVICE int segment() { return threadIdx.x / APART % SEGMENTS; }
+DEVICE int warp() { return segment() / IN_WARP; }
 DEVICE int sequence() { return TIME_FIRST ? threadIdx.x / SEGMENTS : threadIdx.x % SEQUENCES; }
 
 DEVICE Stretch from_earlier_segment(Stretch s, int distance) {
@@ -55,31 +57,25 @@ DEVICE Stretch from_earlier_segment(Stretch s, int distance) {
   return s;
 }
 
-struct Scanned {
-  Stretch before, all;
-};
+__shared__ double totals[WORDS][WARPS][SEQUENCES];
 
-// Joins the stretches of a sequence's segments: those before this thread's, and all of them.
-DEVICE Scanned scan_segments(Stretch own) {
-  __shared__ double totals[WORDS][WARPS][SEQUENCES];
-  const int place = segment() % IN_WARP, warp = segment() / IN_WARP;
-  UNROLL for (int distance = 1; distance < IN_WARP; distance *= 2) {
+DEVICE Stretch total_of(int warp) {
+  Stretch total;
+  total.each([&](double& x, int w) { x = totals[w][warp][sequence()]; });
+  return total;
+}
+
+// Joins a sequence's segments in each warp into `totals`, and returns those before this thread's.
+DEVICE Stretch scan_in_warps(Stretch own, bool matters = true) {
+  const int place = segment() % IN_WARP;
+  if (matters) UNROLL for (int distance = 1; distance < IN_WARP; distance *= 2) {
     Stretch earlier = from_earlier_segment(own, distance);
     if (place >= distance) own = own.after(earlier);
   }
-  Scanned result;
-  Stretch within = IN_WARP > 1 ? from_earlier_segment(own, 1) : own;
   __syncthreads();
-  if (place == IN_WARP - 1) own.each([&](double& x, int w) { totals[w][warp][sequence()] = x; });
+  if (place == IN_WARP - 1) own.each([&](double& x, int w) { totals[w][warp()][sequence()] = x; });
   __syncthreads();
-  _Pragma("unroll 2") for (int other = 0; other < WARPS; other++) {
-    if (other == warp) result.before = result.all;
-    Stretch next;
-    next.each([&](double& x, int w) { x = totals[w][other][sequence()]; });
-    result.all = other ? next.after(result.all) : next;
-  }
-  if (place) result.before = warp ? within.after(result.before) : within;
-  return result;
+  return IN_WARP > 1 ? from_earlier_segment(own, 1) : own;
 }
 
 // Summaries start out as words of all ones, which no published number has. Level l holds one for
@@ -103,7 +99,9 @@ DEVICE Stretch earlier_tiles(Stretch own, unsigned tile, unsigned tiles, volatil
           x = __longlong_as_double(bits), missing |= bits == -1;
         });
       }
-      Stretch group = scan_segments(other).all;
+      scan_in_warps(other, warp() * IN_WARP < digit);
+      Stretch group = total_of(0);
+      for (int next = 1; next * IN_WARP < digit; next++) group = total_of(next).after(group);
       own = own.after(group);
       before = is_empty ? group : before.after(group), is_empty = false;
     }
@@ -123,21 +121,31 @@ struct Steps {
   DEVICE int remaining() const { return min(length - first, (long long)TILE + 1); }
   DEVICE long long row(int step) const { return REVERSE ? length - 1 - first - step : first + step; }
 
+  // Calls `visit(e, view)` with a view of each step that this thread moves, if there is that step.
+  template <class Operand, class Visit>
+  DEVICE void each(Operand x, int shift, Visit visit) const {
+    constexpr int SKIP = STAGED ? SEGMENTS : 1;
+    const int own = moved(0) + shift, left = remaining() - own;
+    const long long bytes = (REVERSE ? -SKIP : SKIP) * x.row * (long long)sizeof *x.start;
+    x.start += row(own) * x.row;
+    UNROLL for (int e = 0; e < STEPS; e++) {
+      if ((e || first || own >= 0) && e * SKIP < left) visit(e, x);
+      x.start = decltype(x.start)((char*)x.start + bytes);
+    }
+  }
   // `outside` stands for the steps before the first and after the last.
   template <class Operand>
   DEVICE void load(Z (&values)[STEPS], const Operand& x, Z outside, int shift = 0) const {
-    const int low = first ? -1 : 0, high = remaining();
-    UNROLL for (int e = 0; e < STEPS; e++) {
-      const int step = moved(e) + shift;
-      values[e] = outside;
-      if (step >= low && step < high) values[e] = x.template get<Real>(row(step));
-    }
+    UNROLL for (int e = 0; e < STEPS; e++) values[e] = outside;
+    each(x, shift, [&](int e, const Operand& at) { values[e] = at.template get<Real>(); });
   }
   template <class Operand>
-  DEVICE void store(Z (&values)[STEPS], const Operand& x, bool writes) const {
-    const int high = writes ? remaining() : 0;
-    UNROLL for (int e = 0; e < STEPS; e++)
-      if (moved(e) < high) x.set(values[e], row(moved(e)));
+  DEVICE void prefetch(const Operand& x) const {
+    each(x, 0, [&](int, const Operand& at) { at.prefetch(); });
+  }
+  template <class Operand>
+  DEVICE void store(const Z (&values)[STEPS], const Operand& x) const {
+    each(x, 0, [&](int e, const Operand& at) { at.set(values[e]); });
   }
   DEVICE static Z& staged(int step) {
     __shared__ Z stage[STAGED ? THREADS * (STEPS + 1) : 1];
@@ -155,73 +163,97 @@ struct Steps {
 };
 
 // In the GRADIENT, `h` gets g, and `states` is the forward pass's result. For a gate that is
-// CONSTANT in time, `grad_a` gets one row for each tile.
+// CONSTANT in time, `grad_a` gets one row from each block.
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) scan(
     void* a_memory, void* b_memory, void* initial_memory, void* h_memory, void* states_memory,
     void* grad_a_memory, void* grad_initial_memory, void* summaries_memory, const Integers given) {
   const unsigned count = given.count, tiles = given.tiles;
-  const unsigned groups = (count + SEQUENCES - 1) / SEQUENCES, tile = blockIdx.x / groups;
+  const unsigned groups = (count + SEQUENCES - 1) / SEQUENCES, first_tile = blockIdx.x / groups;
   // Threads past the end repeat the last sequence, and write nothing.
   const unsigned wanted = blockIdx.x % groups * SEQUENCES + sequence();
   const bool writes = wanted < count;
   const Entry entry(min(wanted, count - 1), given.batch);
   VIEW(a); VIEW(b); VIEW(initial); VIEW(h); VIEW(states); VIEW(grad_a); VIEW(grad_initial);
-  const Steps steps{(long long)tile * TILE, given.length};
 
-  Z values[STEPS], gates[STEPS], earlier[STEPS];
-  if (DRIVEN) steps.load(values, b, {0, 0});
-  if (GATED && !CONSTANT) steps.load(gates, a, {1, 0}, -GRADIENT);
   const Z constant = CONSTANT ? a.get<Real>() : Z{1, 0};
   const Z start = initial.exists ? initial.get<Real>() : Z{START, 0};
-  if (grad_a.exists) steps.load(earlier, states, start, 1);
-  if (DRIVEN) steps.trade<true>(values);
-  if (GATED && !CONSTANT) steps.trade<true>(gates);
-
-  auto gate = [&](int e) { return cast<State>(CONSTANT ? constant : gates[e]); };
-  auto advance = [&](Complex<State> state, int e) {
-    if (!DRIVEN) return gate(e) * state;
-    Complex<State> term = cast<State>(values[e]);
-    return GATED ? multiply_add(gate(e), state, term) : state + term;
-  };
-
-  Stretch own;
-  Complex<State> state = {!DRIVEN, 0};
-  UNROLL for (int e = 0; e < STEPS; e++) state = advance(state, e);
-  (DRIVEN ? own.offset : own.gain) = cast<double>(state);
-  if (DRIVEN && GATED) {
-    own.gain = cast<double>(gate(0));
-    if (CONSTANT) UNROLL for (int e = 1; e < STEPS; e *= 2) own.gain = own.gain * own.gain;
-    else UNROLL for (int e = 1; e < STEPS; e++) own.gain = own.gain * cast<double>(gate(e));
-  }
-
-  const Scanned scanned = scan_segments(own);
   Wide reached = GRADIENT ? Wide{0, 0} : cast<double>(start);
-  if (SEGMENTS > 1 && tiles > 1) {
-    long long* summaries = (long long*)summaries_memory + wanted;
-    Stretch before = earlier_tiles(scanned.all, tile, tiles, summaries, (long long)groups * SEQUENCES);
-    if (tile) reached = before.applied_to(reached);
-  }
-  state = cast<State>(segment() ? scanned.before.applied_to(reached) : reached);
-  UNROLL for (int e = 0; e < STEPS; e++) values[e] = cast<Real>(state = advance(state, e));
-
-  if (grad_initial.exists && writes) UNROLL for (int e = 0; e < STEPS; e++)
-    if (steps.held(e) == steps.remaining() - 1)
-      grad_initial.set(a.get<Real>(steps.row(steps.held(e))) * values[e]);
-  // From here on, the values lie as they move.
-  steps.trade<false>(values);
-  if (h.exists) steps.store(values, h, writes);
-  if (!grad_a.exists) return;
-
-  UNROLL for (int e = 0; e < STEPS; e++) values[e] = values[e] * conj(earlier[e]);
-  if (!CONSTANT) return steps.store(values, grad_a, writes);
   Z sum = {0, 0};
-  UNROLL for (int e = 0; e < STEPS; e++)
-    if (steps.moved(e) < steps.remaining()) sum = sum + values[e];
+
+  for (unsigned tile = first_tile; tile < (WALKS ? tiles : first_tile + 1); tile++) {
+    const Steps steps{(long long)tile * TILE, given.length};
+    Z values[STEPS], gates[STEPS], earlier[STEPS];
+    if (DRIVEN) steps.load(values, b, {0, 0});
+    if (VARYING) steps.load(gates, a, {1, 0}, -GRADIENT);
+    if (grad_a.exists) steps.load(earlier, states, start, 1);
+    // Memory stays busy while the block computes.
+    if (WALKS && tile + 1 < tiles) {
+      const Steps later{steps.first + TILE, given.length};
+      if (DRIVEN) later.prefetch(b);
+      if (VARYING) later.prefetch(a);
+      if (grad_a.exists) later.prefetch(states);
+    }
+    if (DRIVEN) steps.trade<true>(values);
+    if (VARYING) steps.trade<true>(gates);
+
+    auto gate = [&](int e) { return cast<State>(CONSTANT ? constant : gates[e]); };
+    auto advance = [&](Complex<State> state, int e) {
+      if (!DRIVEN) return gate(e) * state;
+      Complex<State> term = cast<State>(values[e]);
+      return GATED ? multiply_add(gate(e), state, term) : state + term;
+    };
+
+    Stretch own;
+    Complex<State> state = {!DRIVEN, 0};
+    UNROLL for (int e = 0; e < STEPS; e++) state = advance(state, e);
+    (DRIVEN ? own.offset : own.gain) = cast<double>(state);
+    if (DRIVEN && GATED) {
+      own.gain = cast<double>(gate(0));
+      if (CONSTANT) UNROLL for (int e = 1; e < STEPS; e *= 2) own.gain = own.gain * own.gain;
+      else UNROLL for (int e = 1; e < STEPS; e++) own.gain = own.gain * cast<double>(gate(e));
+    }
+
+    const Stretch within = scan_in_warps(own);
+    Wide entering;
+    if (WALKS) {
+      _Pragma("unroll 4") for (int other = 0; other < WARPS; other++) {
+        if (other == warp()) entering = reached;
+        reached = total_of(other).applied_to(reached);
+      }
+    } else {
+      Stretch all = total_of(0), before;
+      for (int other = 1; other < WARPS; other++) {
+        if (other == warp()) before = all;
+        all = total_of(other).after(all);
+      }
+      long long* summaries = (long long*)summaries_memory + wanted;
+      all = earlier_tiles(all, tile, tiles, summaries, (long long)groups * SEQUENCES);
+      entering = tile ? all.applied_to(reached) : reached;
+      if (warp()) entering = before.applied_to(entering);
+    }
+    state = cast<State>(segment() % IN_WARP ? within.applied_to(entering) : entering);
+    UNROLL for (int e = 0; e < STEPS; e++) values[e] = cast<Real>(state = advance(state, e));
+
+    if (grad_initial.exists && writes) UNROLL for (int e = 0; e < STEPS; e++)
+      if (steps.held(e) == steps.remaining() - 1)
+        grad_initial.set(a.get<Real>(steps.row(steps.held(e))) * values[e]);
+    // From here on, the values lie as they move.
+    steps.trade<false>(values);
+    if (h.exists && writes) steps.store(values, h);
+    if (!grad_a.exists) continue;
+    UNROLL for (int e = 0; e < STEPS; e++) {
+      values[e] = values[e] * conj(earlier[e]);
+      if (steps.moved(e) < steps.remaining()) sum = sum + values[e];
+    }
+    if (VARYING && writes) steps.store(values, grad_a);
+  }
+
+  if (!(grad_a.exists && CONSTANT)) return;
   __shared__ Z sums[THREADS];
   UNROLL for (int half = SEGMENTS / 2; half; half /= 2) {
     if (segment() >= half && segment() < 2 * half) sums[threadIdx.x] = sum;
     __syncthreads();
     if (segment() < half) sum = sum + sums[threadIdx.x + half * APART];
   }
-  if (writes && segment() == 0) grad_a.set(sum, tile);
+  if (writes && segment() == 0) grad_a.set(sum, first_tile);
 }

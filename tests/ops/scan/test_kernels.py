@@ -5,7 +5,9 @@ import torch
 
 import complex_tensor
 from complex_tensor import linear_recurrence, to_native
+from complex_tensor._core.rule_table import forget_plans
 from complex_tensor._kernels.paths import record_paths
+from complex_tensor._ops.scan import launch
 from tests.compiler.graphs import without_code_generation
 from tests.helpers import assert_matches, ours, randn
 from tests.ops.scan.loop import gates, loop
@@ -31,8 +33,8 @@ def assert_same_step(function, oracle, natives, device, layout, **tolerances):
 @pytest.mark.parametrize(
     ("shape", "dim", "gate", "initial", "reverse", "layout"),
     [
-        ((2, 300, 33), 1, (33,), (2, 33), False, "interleaved"),  # several levels of summaries
-        ((2, 300, 33), 1, (2, 300, 33), (33,), True, "planar"),
+        ((2, 300, 33), 1, (33,), (2, 33), False, "interleaved"),
+        ((2, 300, 33), 1, (2, 300, 33), (33,), True, "planar"),  # two levels of summaries
         ((2, 2500), -1, (2, 1), (), True, None),
         ((2500,), 0, (2500,), (), False, "planar"),
         ((700, 3), 0, (700, 1), (3,), False, "interleaved"),
@@ -41,7 +43,12 @@ def assert_same_step(function, oracle, natives, device, layout, **tolerances):
         ((3, 1, 2), 1, (3, 1, 2), (3, 2), False, None),
     ],
 )
-def test_values_and_gradients(shape, dim, gate, initial, reverse, layout, device):
+@pytest.mark.parametrize("enough_blocks", [1, 2**20], ids=["walking", "summaries"])
+def test_values_and_gradients(
+    shape, dim, gate, initial, reverse, layout, enough_blocks, device, monkeypatch
+):
+    monkeypatch.setattr(launch, "ENOUGH_BLOCKS", enough_blocks)
+    forget_plans()
     assert_same_step(
         lambda a, b, state: linear_recurrence(a, b, dim, state, reverse),
         lambda a, b, state: loop(a, b, dim, state, reverse),
@@ -102,6 +109,18 @@ def test_extreme_values_go_only_where_a_loop_takes_them(device):
     h = linear_recurrence(a.to(device), b.to(device), 0).cpu()
     assert torch.equal(h.isnan(), loop(a, b, 0).isnan())
     assert torch.equal(h[:, 0], loop(a, b, 0)[:, 0])
+
+
+def test_lru_by_the_kernel_equals_its_steps(device):
+    layer, u = complex_tensor.nn.LRU(4, 8, device=device), torch.randn(2, 5, 4, device=device)
+    with record_paths() as paths:
+        whole, last = layer(u, return_state=True)
+    state = None
+    for t in range(5):
+        output, state = layer.step(u[:, t], state)
+        assert_matches(whole[:, t], output)
+    assert_matches(last, state)
+    assert "cuda" in paths
 
 
 def test_second_derivatives(device):
