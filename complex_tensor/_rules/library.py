@@ -29,6 +29,7 @@ for _op in (
     aten.linalg_ldl_solve.default,
     aten.linalg_lstsq.default,
     aten.linalg_lu.default,
+    aten.linalg_lu_factor_ex.default,
     aten.linalg_pinv.atol_rtol_tensor,
     aten.linalg_qr.default,
     aten.lu_unpack.default,

@@ -9,10 +9,13 @@ from torch import Tensor
 
 from complex_tensor._compat.autograd import needs_autograd
 from complex_tensor._compat.dispatch import OpOverload, intercept
+from complex_tensor._core.rule_table import Rule, add_rule
 from complex_tensor._fused.replay import replayed
 from complex_tensor._ops.solve.calls import CALLS, raise_failures, small_call
 from complex_tensor._rules.fallback import call_native
 from complex_tensor._rules.register import register
+from complex_tensor._rules.sparse import with_sparse_operands
+from complex_tensor._rules.variants import derive_variants
 
 aten = torch.ops.aten
 
@@ -22,7 +25,11 @@ def _rule(op: OpOverload, *args: Any, **kwargs: Any) -> Any:
     return call_native(op, *args, **kwargs) if call is None else call.run()
 
 
+# Some `out=` overloads hand the factors to their caller, and on CUDA native's pivots are not always
+# LAPACK's. So `out=` stays with torch's libraries.
 for _op in CALLS:
+    for _variant in derive_variants(Rule(_op, "library", partial(call_native, _op))):
+        add_rule(with_sparse_operands(_variant))
     register(_op, "library", partial(_rule, _op))
 
 

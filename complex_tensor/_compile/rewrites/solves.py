@@ -4,8 +4,9 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch.fx import Graph, Node
+from torch.fx import Graph
 
+from complex_tensor._compat.effects import drop_call
 from complex_tensor._compat.graphs import value_of
 from complex_tensor._compile.editing import replace
 from complex_tensor._ops.solve.calls import CALLS as SMALL_CALLS
@@ -26,26 +27,14 @@ def rewrite(graph: Graph) -> None:
             continue
         names = call.op.wanted
         results = {names[user.args[1]]: user for user in node.users} if len(names) > 1 else {}
-        checks = [x for x in results["info"].users if _is_check(x)] if "info" in results else []
+        readers = list(results["info"].users) if "info" in results else []
         lean = results.keys().isdisjoint(FACTORS)
         if replace(node, partial(_run, node, lean), *node.args):
-            for check in checks:
-                _erase(check)
+            for reader in readers:
+                drop_call(reader, _CHECK)
 
 
 def _run(node: Any, without_factors: bool, *args: Any) -> Any:
     call = SMALL_CALLS[node.target](*args, **node.kwargs)
     assert call is not None
     return call.run(without_factors)
-
-
-def _is_check(node: Node) -> bool:
-    return node.target is _CHECK or _CHECK in node.args
-
-
-def _erase(check: Node) -> None:
-    """A later torch orders the check by a token, which goes in first and comes out first."""
-    for result in list(check.users):
-        result.replace_all_uses_with(check.args[0] if result.args[1] == 0 else None)
-        check.graph.erase_node(result)
-    check.graph.erase_node(check)

@@ -105,12 +105,6 @@ def _inverse(a: Tensor, *, check_errors: bool = False) -> Call:
     return Call(op, a, checks_as="linalg.inv_ex" if check_errors else None)
 
 
-def _lu_factor(a: Tensor, *, pivot: bool = True, check_errors: bool = False) -> Call | None:
-    op = SmallSolve(Steps("lu"), (*FACTORS, "info"))
-    name = "torch.linalg.lu_factor_ex" if check_errors else None
-    return Call(op, a, checks_as=name) if pivot else None
-
-
 def _lu_solve(
     lu: Tensor, pivots: Tensor, b: Tensor, *, left: bool = True, adjoint: bool = False
 ) -> Call | None:
@@ -163,7 +157,6 @@ CALLS: dict[OpOverload, Callable[..., Call | None]] = {
     aten.cholesky_solve.default: _cholesky_solve,
     aten.linalg_cholesky_ex.default: _cholesky,
     aten.linalg_inv_ex.default: _inverse,
-    aten.linalg_lu_factor_ex.default: _lu_factor,
     aten.linalg_lu_solve.default: _lu_solve,
     aten.linalg_solve_triangular.default: _triangular,
 }

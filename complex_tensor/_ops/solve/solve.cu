@@ -78,7 +78,7 @@ DEVICE Z divide(Z a, Z b) {
 struct Row {
   Z at[N];
   int position, info = 0;
-  int swapped_with = 0;  // What the step with this lane's number chose.
+  int swapped_with = N - 1;  // What the step with this lane's number chose.
 };
 
 DEVICE void swap_positions(int& position, int k, int other) {
@@ -91,7 +91,7 @@ DEVICE unsigned group_ballot(bool holds) {
 
 // As LAPACK's getrf: the pivot is the first of the largest |re| + |im|, and a zero one is skipped.
 DEVICE void eliminate(Row& row, int lane) {
-  UNROLL for (int k = 0; k < N; k++) {
+  UNROLL for (int k = 0; k < N - 1; k++) {
     bool remains = row.position >= k && lane < N;
     auto size = bits_of(fabs(fabs(row.at[k].re) + fabs(row.at[k].im)));
     size = remains ? size : -1;
@@ -107,7 +107,6 @@ DEVICE void eliminate(Row& row, int lane) {
     swap_positions(row.position, k, chosen);
     if (lane == k) row.swapped_with = chosen;
     if (largest == 0 && !row.info) row.info = k + 1;
-    if (k == N - 1) break;
 
     bool is_below = row.position > k;
     Z quotient = divide(row.at[k], shuffle(row.at[k], top, GROUP));
@@ -117,6 +116,8 @@ DEVICE void eliminate(Row& row, int lane) {
       if (is_below) row.at[j] = multiply_add(-row.at[k], above, row.at[j]);
     }
   }
+  const Z last = row.at[N - 1];
+  if (group_ballot(row.position == N - 1 && last.re == 0 && last.im == 0) && !row.info) row.info = N;
 }
 
 // Reads the lower triangle. From the first minor that is not positive, the columns are NaN.

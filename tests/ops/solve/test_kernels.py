@@ -10,7 +10,7 @@ from complex_tensor._kernels import runtime
 from complex_tensor._kernels.paths import record_paths
 from tests.compiler.graphs import without_code_generation
 from tests.helpers import assert_matches, ours, randn
-from tests.ops.solve.calls import CALLS, definite, leaves
+from tests.ops.solve.calls import CALLS, definite, factors, leaves
 
 C64 = torch.complex64
 
@@ -39,7 +39,7 @@ def test_values_gradients_and_strides(name, device):
         seed = torch.randn_like(expected[0])
         given = ours(seed.to(device), layout) if seed.is_complex() else seed.to(device)
         actual += torch.autograd.grad(actual[0], inputs, given, materialize_grads=True)
-    # The derivative of `lu_factor` unpacks the factors with torch's kernel.
+    # The derivative of `lu_solve` unpacks the factors with torch's kernel.
     assert "cuda" in paths and ("native" not in paths or name.startswith("lu_"))
     assert actual[0].stride() == expected[0].stride()
     expected += torch.autograd.grad(expected[0], natives, seed, materialize_grads=True)
@@ -94,7 +94,7 @@ def test_ties_zero_columns_and_info_are_lapacks(device):
     a = units[torch.randint(6, (300, 3, 3))]
     a[:, :, 1] = a[:, :, 1].real.abs()
     a[:, :, 0] = a[:, :, 0].real
-    for function in (linalg.lu_factor_ex, linalg.det, lambda a: linalg.slogdet(a)):
+    for function in (factors, linalg.det, linalg.slogdet):
         torch.testing.assert_close(on_kernel(function, a, device=device), leaves(function(a)))
     assert set(linalg.lu_factor_ex(a).info.tolist()) == {0, 1, 2, 3}
 
@@ -135,8 +135,6 @@ def test_the_other_triangle_is_not_read(device):
         lambda a: linalg.inv_ex(a, check_errors=True),
         linalg.cholesky,
         lambda a: linalg.cholesky_ex(a, check_errors=True),
-        linalg.lu_factor,
-        lambda a: linalg.lu_factor_ex(a, check_errors=True),
         lambda a: linalg.solve(a, a.new_ones(5, 2)),
         lambda a: linalg.solve(a, a.real),
         lambda a: linalg.solve(a, a.new_ones(3), left=False),

@@ -4,12 +4,13 @@ import pytest
 import torch
 from torch import linalg
 
+import complex_tensor
 from complex_tensor._core.rule_table import forget_plans
 from complex_tensor._kernels import nvrtc
 from complex_tensor._kernels.paths import record_paths
 from tests.helpers import assert_matches, ours, randn
 from tests.kernels import cuda_c
-from tests.ops.solve.calls import CALLS, leaves
+from tests.ops.solve.calls import CALLS, definite, factors, leaves
 
 
 @pytest.fixture
@@ -37,11 +38,27 @@ def test_values_and_strides(name, as_if_exporting):
 def test_singular_matrices(as_if_exporting):
     a = torch.randint(-1, 2, (100, 3, 3)) * (1j + torch.zeros((), dtype=torch.cdouble))
     for function in (
-        linalg.lu_factor_ex,
+        factors,
         linalg.slogdet,
         lambda a: linalg.cholesky_ex(a * 1j).info,
     ):
         assert_same_in_real_ops(function, a)
+
+
+class Receiver(torch.nn.Module):
+    def forward(self, a, b):
+        return linalg.solve(a, torch.cholesky_solve(b, linalg.cholesky(a)))
+
+
+def test_an_exported_graph_has_only_real_aten_ops():
+    batch = {0: torch.export.Dim("batch")}
+    examples = (definite(randn(3, 2, 2)), randn(3, 2, 1))
+    program = complex_tensor.compiler.export(Receiver(), examples, dynamic_shapes=(batch, batch))
+    for node in program.graph.nodes:
+        assert not any(word in str(node.target) for word in ("linalg", "cholesky", "complex"))
+    inputs = (definite(randn(5, 2, 2)), randn(5, 2, 1))
+    actual = program.module()(*map(torch.view_as_real, inputs))
+    assert_matches(actual, torch.view_as_real(Receiver()(*inputs)))
 
 
 def test_the_largest_tiles_build_for_every_card(monkeypatch):
