@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from complex_tensor import ComplexTensor
+from complex_tensor._kernels import runtime
 from complex_tensor._kernels.paths import record_paths
 from complex_tensor._ops.fft import steps as s
 from complex_tensor._ops.fft.op import FourierChain
@@ -15,6 +16,11 @@ from tests.helpers import ours
 from tests.ops.fft.chains import RandomChain, as_array, by_numpy, error_of
 
 EVERY_LENGTH = [n for n in range(2, 16385) if is_smooth(n)]
+
+
+@pytest.fixture(autouse=True)
+def _room_for_the_longest_line(monkeypatch):
+    monkeypatch.setattr(runtime, "shared_memory_on_cpu", 227 * 1024)
 
 
 def assert_agrees(op, *tensors, tolerance=4e-7):
