@@ -74,9 +74,12 @@ def emit(origin: Node, op: Callable[..., Any], *args: Any, **kwargs: Any) -> Nod
 def known_to_be(size: Any, number: Any) -> bool:
     """Whether a size that may be symbolic equals ``number`` in every call of the graph."""
     # Imported late because it loads SymPy.
+    from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
     from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-    return statically_known_true(size == number)
+    # Export's tracer refuses a size that it has not seen computed.
+    with disable_proxy_modes_tracing():
+        return statically_known_true(size == number)
 
 
 def usual(size: Any) -> float:

@@ -36,5 +36,6 @@ def test_a_dynamic_length():
 
     shapes = ({0: torch.export.Dim("batch"), 1: torch.export.Dim.DYNAMIC},)
     program = export(Calls(function), (torch.randn(3, 10),), dynamic_shapes=shapes)
+    assert_real_aten(program)
     x = torch.randn(2, 997)
     torch.testing.assert_close(program.module()(x), function(x))
