@@ -2,7 +2,7 @@
 
 import importlib.util
 from collections.abc import Callable
-from functools import partial
+from functools import partial, wraps
 from typing import Any
 
 import torch
@@ -189,3 +189,36 @@ def _count_outputs() -> None:
         return written
 
     graph_compile.compute_inner_mutated_inp_indices_from_subclass_meta = find_and_count  # type: ignore[assignment]
+
+
+@TRACING.patch(
+    _AOT + "runtime_wrappers.AOTDispatchSubclassWrapper.post_compile",
+    test="tests/compiler/test_writes.py::test_a_native_view_of_an_input_crosses_a_graph_break",
+)
+def _hide_parts_from_native_results() -> None:
+    """A native view of a `ComplexTensor` input would have the parts for its base, and Dynamo could
+    not take it as the input of another graph."""
+    from torch._functorch._aot_autograd.runtime_wrappers import AOTDispatchSubclassWrapper
+
+    plain = AOTDispatchSubclassWrapper.post_compile
+
+    def without_base(x: Any) -> Any:
+        return x.detach() if type(x) is Tensor and x.is_complex() and x._is_view() else x
+
+    def post_compile(self: Any, *args: Any, runtime_metadata: Any, **kwargs: Any) -> Any:
+        compiled = plain(self, *args, runtime_metadata=runtime_metadata, **kwargs)
+        # Torch replaces the traced tensor by its type at some point, which depends on the caller.
+        if not any(
+            getattr(x, "original_subclass_type", None) is ComplexTensor
+            or isinstance(getattr(x, "original_subclass", None), ComplexTensor)
+            for x in runtime_metadata.subclass_inp_meta
+        ):
+            return compiled
+
+        @wraps(compiled)  # the cache reads its attributes
+        def run(inputs: list[Any]) -> list[Any]:
+            return list(map(without_base, compiled(inputs)))
+
+        return run
+
+    AOTDispatchSubclassWrapper.post_compile = post_compile  # type: ignore[method-assign, assignment]

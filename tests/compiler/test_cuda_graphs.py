@@ -18,8 +18,8 @@ UNCAPTURABLE = {
         torch.cholesky_solve(z * 2, torch.linalg.cholesky(_positive(z))) * z
     ),
     "solve": lambda z: torch.linalg.solve(_positive(z), z) * z,
-    "eigenvalues": lambda z: torch.linalg.eigvalsh(_positive(z)) * 1j,
-    "real_solver": lambda z: torch.linalg.svdvals((z * z).real) * 1j,
+    "eigenvalues": lambda z: torch.linalg.eigvalsh(_positive(z)) * z[..., 0],
+    "real_solver": lambda z: torch.linalg.svdvals((z * z).real) * z[..., 0],
     "conjugate": lambda z: (z * z).conj(),
 }
 

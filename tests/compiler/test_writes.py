@@ -106,3 +106,18 @@ def test_a_native_input_meets_a_tensor_that_is_built_inside():
     with without_code_generation():
         compiled = torch.compile(function(ComplexTensor), fullgraph=True)
         assert_same_step(compiled, function(torch.complex), inputs)
+
+
+@pytest.mark.parametrize("requires_grad", [False, True])
+def test_a_native_view_of_an_input_crosses_a_graph_break(requires_grad):
+    def function(z, other):
+        view, doubled = z.as_interleaved(), other * 2
+        graph_break()
+        return view, view * doubled
+
+    native, other = randn(3, 4), randn(4, requires_grad=requires_grad)
+    z = Way("interleaved").tensor(native)
+    view, product = torch.compile(function, backend="aot_eager")(z, other)
+    assert_matches(product, native * other * 2)
+    z.mul_(2)
+    assert_matches(view, native * 2)
