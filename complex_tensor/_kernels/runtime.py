@@ -79,7 +79,8 @@ def shared_memory(device: torch.device) -> int:
     """The most bytes of it that one block of threads may have."""
     if device.type != "cuda":
         return shared_memory_on_cpu
-    return torch.cuda.get_device_properties(device).shared_memory_per_block_optin
+    properties: Any = torch.cuda.get_device_properties(device)
+    return properties.shared_memory_per_block_optin
 
 
 @functools.cache
