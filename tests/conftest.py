@@ -73,6 +73,10 @@ def pytest_collection_finish():
     gc.set_threshold(20_000)
 
 
+def pytest_unconfigure():
+    gc.unfreeze()
+
+
 @pytest.fixture(autouse=True)
 def _seeded():
     # `torch.manual_seed` saves a formatted stack for each kind of device that has not started.

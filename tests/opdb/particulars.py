@@ -44,7 +44,10 @@ _UNSTABLE = (
 _SPARSE = "A wrapper subclass cannot have a sparse layout. Outside strict mode it runs natively."
 EXCEPTIONS = {
     "to_sparse": (_SPARSE, ("forward",)),
-    "sparse.sampled_addmm": (_SPARSE, ("forward", "gradients")),
+    "sparse.sampled_addmm": (
+        "A wrapper subclass cannot have a sparse layout, so the result is a native tensor.",
+        ("forward",),
+    ),
     "nn.functional.rms_norm": (
         "On purpose: it is `complex_tensor.diffusion.rms_norm`, which averages the squared "
         "modulus. Native squares z itself there, which gives no norm.",
@@ -72,14 +75,23 @@ EXCEPTED_CHECKS = {
 }
 """Single comparisons that have to fail: the reason, the column, the comparison and its message."""
 
+_FUNCTIONAL_EXTENSIONS = """
+    adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d avg_pool1d avg_pool2d avg_pool3d
+    cosine_similarity dropout dropout2d dropout3d group_norm huber_loss instance_norm
+    interpolate.area interpolate.bicubic interpolate.bilinear interpolate.linear interpolate.nearest
+    interpolate.nearest-exact interpolate.trilinear layer_norm local_response_norm max_unpool1d
+    max_unpool1d.grad max_unpool2d max_unpool2d.grad max_unpool3d max_unpool3d.grad mse_loss pdist
+    scaled_dot_product_attention smooth_l1_loss upsample_bilinear upsample_nearest
+    cosine_embedding_loss embedding_bag grid_sample
+"""
 EXTENSIONS = (
-    "nn.functional.group_norm",
-    "nn.functional.layer_norm",
-    "nn.functional.scaled_dot_product_attention",
-    "nanmean",
-    "nansum",
+    *(f"nn.functional.{name}" for name in _FUNCTIONAL_EXTENSIONS.split()),
+    *("_upsample_bilinear2d_aa", "nanmean", "nansum"),
 )
 """Entries that native refuses on some device, and that complex_tensor defines on purpose."""
+
+EXTENSION_OUTCOME = r"does not raise|raises (Type|Value)Error"
+"""They compute, or turn down an argument such as a complex grid. Any other error is a fault."""
 
 COMPARED_ELSEWHERE = {
     "tests/distributed": ("c10d.", "_c10d_functional.", "_dtensor."),

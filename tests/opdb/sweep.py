@@ -14,7 +14,7 @@ from complex_tensor._core.rule_table import forget_plans, implementations
 from tests.opdb.checks import NativeRefuses, NotApplicable, Setting
 from tests.opdb.compare import Disagreement
 from tests.opdb.entries import checks_of
-from tests.opdb.particulars import EXCEPTED_CHECKS, expected_failures
+from tests.opdb.particulars import EXCEPTED_CHECKS, EXTENSION_OUTCOME, expected_failures
 
 AGREES = "agrees, but is listed as an exception"
 # An entry's samples are valid calls, so here native must give values for at least one.
@@ -120,5 +120,8 @@ def surprises(outcome, show):
         failures = outcome.failures.get(column, [])
         if column in expected and not failures:
             yield f"{outcome.name} [{column}] {AGREES}"
-        for failure in failures[:show] if column not in expected else ():
+        if column in expected:
+            allowed = EXTENSION_OUTCOME if column == "refusals" else ""
+            failures = [text for text in failures if not re.search(allowed, text)]
+        for failure in failures[:show]:
             yield f"{outcome.name} [{column} {len(failures)}/{outcome.compared[column]}] {failure}"
