@@ -60,7 +60,8 @@ def _view_like(base: Tensor, traced: Tensor) -> Tensor:
     if view.dtype != traced.dtype:
         view = view.view(traced.dtype)
     view = view.as_strided(traced.shape, traced.stride(), traced.storage_offset())
-    if view.is_neg() != traced.is_neg():
+    # After a write to `z.conj().imag`, the traced `z` is lazily negated and the real one is not.
+    if not traced.is_complex() and view.is_neg() != traced.is_neg():
         view = without_neg_bit(view)  # which flips the bit
     return view.conj() if traced.is_conj() else view
 

@@ -55,7 +55,7 @@ def _lower_packs() -> None:
                 ranges=list(shape),
             )
 
-        stacked_shape = [*shape[:dim], len(tensors), *shape[dim:]]
+        stacked_shape: Any = [*shape[:dim], len(tensors), *shape[dim:]]
         strides: Any = list(ir.FlexibleLayout.contiguous_strides(stacked_shape))
         layout = ir.FixedLayout(device, dtype, stacked_shape, list(strides))
         kernel: Any = ir.ConcatKernel(name=None, layout=layout, inputs=[])

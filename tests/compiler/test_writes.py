@@ -121,3 +121,16 @@ def test_a_native_view_of_an_input_crosses_a_graph_break(requires_grad):
     assert_matches(product, native * other * 2)
     z.mul_(2)
     assert_matches(view, native * 2)
+
+
+@pytest.mark.parametrize("requires_grad", [False, True])
+def test_views_of_an_input_after_a_write_to_a_negated_part(layout, requires_grad):
+    def function(z):
+        z.conj().imag.mul_(2)
+        return z.conj(), z[0], z.real, z.imag, z.conj().imag
+
+    native = randn(3, requires_grad=requires_grad)
+    z, native = Way(layout).tensor(native) * 1, native * 1
+    actual = torch.compile(function, backend="aot_eager")(z)
+    for pair in zip((*actual, z), (*function(native), native), strict=True):
+        assert_matches(*pair)
