@@ -28,6 +28,8 @@ def resampled(function: Callable[[Tensor], Tensor], z: Tensor, rank: int) -> Ten
             function(x.float()).to(x.dtype) if x.is_cpu and x.element_size() == 2 else function(x)
         )
 
+    if z.is_complex() and z.dim() <= rank:  # No dim for channels, which only a few ops allow.
+        return like_parts(in_float32(z.real), in_float32(z.imag), z)
     return on_channels(in_float32, z, -1 - rank)
 
 
@@ -37,12 +39,12 @@ def to_channels(z: Tensor, dim: int) -> Tensor:
 
 
 @in_graph
-def like_channels(x: Tensor, dim: int, *operands: Any) -> Tensor:
-    """The complex tensor whose channels are ``x``, as a result of ``operands``."""
+def like_channels(x: Tensor, dim: int, *operands: Any, is_saved: bool = False) -> Tensor:
+    """``from_channels``, as a result of ``operands``."""
     form = form_of(operands, x.dtype)
     if not form.subclass:
         return torch.complex(*pairs_of(x.to(form.dtype), dim).unbind(-1))
-    return from_channels(x, dim, form.planar, x.dtype, is_saved=True)
+    return from_channels(x, dim, form.planar, x.dtype, is_saved)
 
 
 @in_graph

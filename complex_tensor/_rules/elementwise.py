@@ -22,6 +22,7 @@ from complex_tensor._formulas import (
 )
 from complex_tensor._formulas.pair import Pair, Value
 from complex_tensor._kernels.pointwise import Formula
+from complex_tensor._kernels.runtime import forbid_replay
 from complex_tensor._rules.pointwise import apply_formula, on_pairs, register_choice
 from complex_tensor._rules.register import rule
 
@@ -205,6 +206,7 @@ def _equal(z: Tensor, w: Tensor) -> bool:
 
 @rule("simple", aten._local_scalar_dense.default)
 def _item(z: Tensor) -> complex:
+    forbid_replay()
     return complex(*parts_of(z).reshape(2).tolist())
 
 

@@ -61,8 +61,17 @@ def _transform(op: OpOverload, x: Tensor, *args: Any) -> Tensor:
     note_path("native")
     dtype = part_dtype_of(x)
     native = native_values(x, resolve_conj=True) if x.is_complex() else x.to(widened(dtype))
-    library = real_signal_by_library if op is _C2R and x.is_cuda else op
+    library = _real_signal_on_cuda if op is _C2R and x.is_cuda else op
     return from_native(library(native, *args), is_planar(x), dtype)
+
+
+def _real_signal_on_cuda(z: Tensor, dims: Sequence[int], *settings: Any) -> Tensor:
+    signal = real_signal_by_library(z, dims, *settings)
+    # Native too takes the last dim by itself for these, and otherwise orders the result by `dims`.
+    if len(dims) > 3 or list(dims[:2]) == [0, 1]:
+        return signal
+    order = _order_of_cufft(_C2R, z, dims)
+    return signal.permute(order).contiguous().permute([order.index(d) for d in range(z.dim())])
 
 
 for _op in (_C2C, _C2R, _R2C):

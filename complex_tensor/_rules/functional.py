@@ -53,8 +53,6 @@ def _check_real(op: OpOverload, *others: Any) -> None:
 
 def _resampled(rank: int, op: OpOverload, z: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     _check_real(op, *args)
-    if z.dim() <= rank:
-        return op(z.real, *args, **kwargs)  # raises torch's error
     return resampled(lambda x: op(x, *args, **kwargs), z, rank)
 
 

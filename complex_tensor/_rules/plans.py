@@ -18,7 +18,7 @@ _READ_STORAGES = ("as_strided", "storage", "set_", "resize", "_same_feature_meta
 def is_replayed(op: OpOverload) -> bool:
     rule = rule_table().get(op)
     if rule is None:
-        return is_composite(op) and op.namespace == "aten"
+        return False
     return (
         op.namespace == "aten"
         and rule.family not in _UNREPLAYED_FAMILIES
@@ -27,14 +27,22 @@ def is_replayed(op: OpOverload) -> bool:
     )
 
 
+def _is_integer_tensor(x: Any) -> bool:
+    return isinstance(x, torch.Tensor) and x.dtype in (torch.int32, torch.int64)
+
+
 def _plan(op: OpOverload) -> Implementation:
     implementation = implementations[op]
     if is_replayed(op):
         replayer = Replayer(writes=schema_of(op).is_mutable, below_autograd=True)
         return partial(replayer.call, None, implementation)
 
+    only_calls_ops = op.namespace == "aten" and is_composite(op) and op not in rule_table()
+
     def unrecorded(*args: Any, **kwargs: Any) -> Any:
-        forbid_replay()
+        # A composite may read sizes from an integer tensor's memory, which no recording sees.
+        if not only_calls_ops or any(map(_is_integer_tensor, args)):
+            forbid_replay()
         return implementation(*args, **kwargs)
 
     return unrecorded

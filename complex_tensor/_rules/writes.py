@@ -88,6 +88,7 @@ def real_values(source: Tensor, dtype: torch.dtype | None) -> Tensor:
         return source
     if dtype == torch.bool:
         return parts_of(source).ne(0).any(0)
+    forbid_replay()
     warnings.warn("Casting complex values to real discards the imaginary part", stacklevel=1)
     return split(source).parts[0].clone()
 

@@ -150,7 +150,7 @@ class PReLU(nn.PReLU):
     """``prelu`` of each part, with one real ``weight``."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return functional.prelu(input, self.weight)
+        return functional.prelu(input, self.weight.real)
 
 
 class ClampModulus(nn.Module):

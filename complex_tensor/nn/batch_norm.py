@@ -90,7 +90,7 @@ class _BatchNorm(nn.modules.batchnorm._BatchNorm):  # by which `update_bn` finds
 
         matrix = entries(self.weight) if self.affine else None
         bias = self.bias.view(per_channel) if self.affine else None
-        if not self.training and self.track_running_stats:
+        if not self.training and self.running_mean is not None:
             mean = self.running_mean.view(per_channel)
             return _by_given_statistics(
                 input, mean, entries(self.running_var), matrix, bias, self.eps

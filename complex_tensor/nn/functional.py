@@ -84,7 +84,9 @@ def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
 
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
     """``prelu`` of each part, with the same real ``weight``."""
-    return on_parts(lambda part: F.prelu(part, weight.real.to(part.dtype)), input)
+    if weight.is_complex():
+        raise TypeError("weight must be real, since both parts share it")
+    return on_parts(lambda part: F.prelu(part, weight.to(part.dtype)), input)
 
 
 def tanh(input: Tensor) -> Tensor:
@@ -105,7 +107,7 @@ def glu(input: Tensor, dim: int = -1) -> Tensor:
 @public
 def mod_relu(input: Tensor, bias: Tensor | float) -> Tensor:
     """``relu(|z| + bias) · z/|z|``, and 0 at 0. The real ``bias`` broadcasts."""
-    check_tensor("input", input)
+    check_tensor("input", input, integers=True)
     if isinstance(bias, complex) or (isinstance(bias, Tensor) and bias.is_complex()):
         raise TypeError("bias must be real, since it is added to the modulus")
     return run(formulas.MOD_RELU, (input, bias))
@@ -130,7 +132,7 @@ def clamp_modulus(input: Tensor, min: float = 0.0, max: float = math.inf) -> Ten
 @public
 def cardioid(input: Tensor) -> Tensor:
     """``z · (1 + cos(arg z)) / 2``."""
-    check_tensor("input", input)
+    check_tensor("input", input, integers=True)
     return run(formulas.CARDIOID, (input,))
 
 

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
 from complex_tensor._compat.tracing import in_graph
-from complex_tensor._core.tensor import part_dtype_of
+from complex_tensor._fused.casts import product_form
 from complex_tensor._fused.channels import as_channels
 from complex_tensor._fused.linear_maps import like_channels
 from complex_tensor._ops.conv.blocks import RealBlocks
@@ -55,6 +55,9 @@ class _Recurrent(nn.Module):
     def reset_parameters(self) -> None:
         for parameter in self.parameters():
             uniform_(parameter, self.hidden_size**-0.5)
+
+    def flatten_parameters(self) -> None:
+        """Does nothing, since each call makes its own real weights."""
 
     def extra_repr(self) -> str:
         return f"{self.input_size}, {self.hidden_size}, num_layers={self.num_layers}"
@@ -116,7 +119,7 @@ class _Recurrent(nn.Module):
 def _layer(
     x: Tensor, lengths: Any, states: list[Tensor], weights: list[Tensor], bias: bool, training: bool
 ) -> list[Tensor]:
-    dtype = part_dtype_of(weights[0])
+    dtype = product_form((x, *states, *weights)).dtype
 
     def real(z: Tensor) -> Tensor:
         if z.is_complex():
@@ -134,7 +137,7 @@ def _layer(
             results = run(real(x), initial, *settings, False)
         else:
             results = run(real(x), lengths, initial, *settings)
-    return [like_channels(result, -1, x, weights[0]) for result in results]
+    return [like_channels(result, -1, x, weights[0], is_saved=True) for result in results]
 
 
 class LSTM(_Recurrent):

@@ -54,7 +54,7 @@ class _SpectralConv(nn.Module):
         kind = ", complex_data=True" if self.complex_data else ""
         return f"{self.in_channels}, {self.out_channels}, modes={self.modes}{kind}"
 
-    def forward(self, input: Tensor, size: Sequence[int] | None = None) -> Tensor:
+    def forward(self, input: Tensor, size: int | Sequence[int] | None = None) -> Tensor:
         """``size`` is the output's grid, by default the input's. Values do not scale with it."""
         rank = self._rank
         if input.dim() != rank + 2 or input.shape[1] != self.in_channels:
@@ -64,11 +64,15 @@ class _SpectralConv(nn.Module):
             )
         if input.is_complex() and not self.complex_data:
             raise TypeError("input is complex, so the layer needs complex_data=True")
+        size = input.shape[2:] if size is None else size
+        grid = tuple(size) if isinstance(size, Sequence) else (size,) * rank
+        if len(grid) != rank:
+            raise ValueError(f"size must be {rank} integers, or one, not {size}")
         there = truncated.truncated_fft if self.complex_data else truncated.truncated_rfft
         back = truncated.truncated_ifft if self.complex_data else truncated.truncated_irfft
         low = there(input, self.modes, norm="forward")
         mixed = torch.einsum("bi...,io...->bo...", low, self.weight)
-        out = back(mixed, tuple(input.shape[2:]) if size is None else size, norm="forward")
+        out = back(mixed, grid, norm="forward")
         return out if self.bias is None else out + self.bias.view(-1, *[1] * rank)
 
 

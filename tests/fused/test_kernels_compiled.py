@@ -14,7 +14,7 @@ from complex_tensor.testing import oracles
 from tests.compiler.graphs import without_code_generation
 from tests.ops.compare import check, make
 
-OPS = torch.ops.complex_tensor
+OPS, aten = torch.ops.complex_tensor, torch.ops.aten
 
 
 @pytest.fixture(autouse=True)
@@ -58,7 +58,10 @@ KINDS = [
 def test_products(device, name, kinds):
     function, shapes = PRODUCTS[name]
     # A real factor that needs a gradient makes a real product before any rule is reached.
-    assert OPS.matmul.default in run(function, function, shapes, kinds, device, frozen=["real"])
+    ops = run(function, function, shapes, kinds, device, frozen=["real"])
+    # A thin product may be a contraction, or a sum that Inductor fuses, but none is taken apart.
+    assert not {aten.mm.default, aten.bmm.default, aten.addmm.default} & set(ops)
+    assert OPS.matmul.default in ops or name in ("adjoint", "broadcast")
 
 
 def layer_norm(x, shape):

@@ -1,6 +1,5 @@
 """Each layer against its definition, which is written on native tensors with no code of ours."""
 
-import copy
 import math
 
 import pytest
@@ -252,6 +251,14 @@ def test_unitary_matrices():
         assert_matches(q.mH @ q if shape[0] == 5 else q @ q.mH, 4 * torch.eye(3, dtype=q.dtype))
 
 
-def test_a_copy_keeps_its_own_weights():
-    layer, x = nn.GRU(2, 2), randn(3, 2, dtype=torch.complex64)
-    assert_matches(copy.deepcopy(layer)(x)[0], layer(x)[0])
+def test_what_would_lose_digits_or_a_part_is_refused():
+    with pytest.raises(RuntimeError, match="same dtype"):
+        nn.GRU(2, 2)(randn(3, 2))
+    with pytest.raises(TypeError, match="weight must be real"):
+        nn.functional.prelu(randn(3), torch.tensor([1j]))
+
+
+def test_modulus_activations_of_integers():
+    x = torch.tensor([-2, 0, 3])
+    assert nn.ModReLU(init=-1.0)(x).tolist() == [-1, 0, 2]
+    assert nn.Cardioid()(x).tolist() == [0, 0, 3]

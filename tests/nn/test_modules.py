@@ -191,7 +191,8 @@ def test_each_part_starts_with_half_of_torchs_variance(name, args):
 
 
 @pytest.mark.parametrize("name", [name for name in LAYERS if name[-2:] not in ("2d", "3d")])
-def test_compiles_to_one_graph(device, name):
+def test_compiles_to_one_graph(device, set_flag, name):
+    set_flag(torch.backends.cudnn, "allow_tf32", False)
     torch.compiler.reset()
     module, inputs = LAYERS[name][0]().to(device), inputs_of(name, device)
     twin = copy.deepcopy(module)

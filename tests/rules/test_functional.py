@@ -24,6 +24,9 @@ def packed(x):
 
 # The shape of the input, and a function that is linear in it.
 LINEAR = {
+    "no channels": ((4, 4), lambda x: F.adaptive_avg_pool2d(x, 1)),
+    "a write to pooled values": ((2, 4, 4), lambda x: F.avg_pool2d(x, 2).mul_(3)),
+    "a write to an embedding": ((6, 3), lambda x: F.embedding(indices(x, 2), x).mul_(3)),
     "unbatched avg_pool2d": ((3, 4, 5), lambda x: F.avg_pool2d(x, 3, 2, 1, True, False)),
     "antialiased": (
         (1, 2, 6, 6),

@@ -83,3 +83,13 @@ def test_a_users_rule_runs_every_time(layout):
     for factor in CALLS:
         factors.append(factor)
         assert_matches(scaled(z), z * factor)
+
+
+def test_values_that_python_or_a_pointer_reads_are_read_each_time(layout):
+    start, z = ours(torch.tensor(0j), layout), ours(randn(8), layout)
+    for k in CALLS:
+        assert torch.linspace(start, ours(torch.tensor(k * 1j), layout), 2)[-1] == k * 1j
+        with torch.inference_mode():
+            assert len(z.tensor_split(torch.tensor([k + 1]))[0]) == k + 1
+        with pytest.warns(UserWarning, match="discards the imaginary part"):
+            z.to(torch.float64)

@@ -12,7 +12,7 @@ aten = torch.ops.aten
         (aten.mul.Tensor, "interceptor for conjugates and large GPU tensors", "pointwise rule"),
         (aten.mm.default, "interceptor inside torch.func", "binary nonlinear rule"),
         (aten.layer_norm.default, "interceptor inside torch.func", "composite"),
-        (aten.transpose.int, "replay", "view rule"),
+        (aten.unfold.default, "replay", "view rule"),
         (aten.erf.default, "fallback", "fallback"),
     ],
 )

@@ -151,4 +151,6 @@ def _by_fft(x: Tensor, axis: Axis, dtype: torch.dtype, forward: bool) -> Tensor:
     else:
         x = torch.fft.ifft(x, length, dim, "forward")
     pieces = [x.narrow(dim, entries.start, len(entries)) for entries in axis.kept]
-    return torch.cat(pieces, dim) if len(pieces) > 1 else pieces[0]
+    # A tracer may be wrong about the strides of a transform, so no view may depend on them.
+    kept = torch.cat(pieces, dim) if len(pieces) > 1 else pieces[0]
+    return kept.clone(memory_format=torch.contiguous_format)

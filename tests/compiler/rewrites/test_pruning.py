@@ -42,6 +42,7 @@ PRUNED = {
     "both sides": lambda x, w: fft.fft(x[..., :3] * w[0], 29).roll(2, -1)[..., :5],
 }
 PARTLY = {
+    "halved across": lambda x, w: fft.rfftn(x[0, :3], dim=(1, 0))[:, -2:].flatten() * w[0, 0],
     "one dim of two": lambda x, w: fft.irfft2(fft.rfft2(x)[:, :3] * w[:, :1], (31, 16)),
     "the halved dim of two": lambda x, w: fft.irfft2(fft.rfft2(x)[..., :3] * w[0], (31, 16)),
     "also read whole": lambda x, w: (lambda s: s[:, :3, :3] * w + s.sum())(fft.fft2(x)),

@@ -55,6 +55,7 @@ def test_there_and_back(device, kind, shape, modes, dims):
         (lambda x: t.truncated_fft(x, 2.0), "modes must be an integer"),
         (lambda x: t.truncated_rfft(x * 1j, 2), "x must be real"),
         (lambda x: nn.SpectralConv1d(3, 1, 2)(x[None] * 1j), "complex_data=True"),
+        (lambda x: nn.SpectralConv1d(3, 1, 2)(x[None], (4, 4)), "size must be 1 integers"),
     ],
 )
 def test_bad_arguments(call, message):
