@@ -1,5 +1,6 @@
 """Random programs. Each step is tried on native tensors, and kept if its result is well defined."""
 
+import math
 import random
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,7 +17,9 @@ SIZES = (1, 2, 2, 3, 3, 4, 4, 5, 8)
 LONG_SIZES = (0, 16, 33, 64, 256)
 NUMBERS = ("2", "-3", "0.5", "True", "1j", "(1.5-0.5j)", "(2+0j)", "np.float32(1.5)", "np.int64(2)")
 SCALAR_TENSORS = ("T(2)", "T(True)", "T(-1.5)", "T(0.5+1j)", "T(2j).conj()", "T(3).byte()")
-LARGEST, MOST_ELEMENTS, MARGIN = 1e4, 20_000, 0.02
+LARGEST, MARGIN = 1e4, 0.02
+MOST_ELEMENTS = 2048
+"""Of any variable. A step that is tried, such as an outer product, may make the square of it."""
 
 
 @dataclass(frozen=True)
@@ -174,6 +177,8 @@ def _draw_inputs(rng, seed):
     shape = [rng.choice(SIZES) for _ in range(rng.choice([1, 2, 2, 2, 3, 3, 4]))]
     if rng.random() < 0.15:
         shape[rng.randrange(len(shape))] = rng.choice(LONG_SIZES)
+    while math.prod(shape) > MOST_ELEMENTS:
+        shape.remove(min(shape))
 
     def alike():
         if rng.random() < 0.7:
