@@ -55,7 +55,7 @@ class Setting:
     """Whether values stay the same in 16 bits and under tracing."""
     keeps_bfloat16: bool = True
     phases_follow_precision: bool = False
-    """Whether native picks other singular vectors in complex64 than in complex128."""
+    """Whether native gives its vectors other phases in complex64 than in complex128."""
     tolerances: Tolerances = TOLERANCES
 
     def copiers(self):
@@ -139,6 +139,9 @@ def check_call(call, setting, pattern=None):
     resized = [x.shape for x in call.tensors()] != [x.shape for x in reference.tensors()]
     for copier in setting.copiers():
         ours = call.map(copier)
+        if resized:
+            # A planar tensor that grows leaves its memory, which it may do only as its one user.
+            copier.memories.clear()
         with setting.context():
             if error is not None:
                 with set_strict(setting.strict_errors):
@@ -157,7 +160,6 @@ def check_call(call, setting, pattern=None):
             check_result(
                 actual, expected, None, strides=False, dtype=dtype, tolerances=setting.tolerances
             )
-            # A planar tensor that grows leaves its memory.
             memories = () if resized else zip(copier.written(), native.written(), strict=True)
             for x, y in memories:
                 check_values(x, y, dtype, tolerances=setting.tolerances)

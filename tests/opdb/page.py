@@ -39,6 +39,7 @@ def _exceptions():
         lines.append(f"| `{name}` | {', '.join(columns)} | {reason} |")
     for (name, _), (reason, column, *_) in EXCEPTED_CHECKS.items():
         lines.append(f"| `{name}` | one check of {column} | {reason} |")
+    lines = list(dict.fromkeys(lines))  # one row for both devices
     return lines + [f"| `{start}*` | not run | {reason} |" for start, reason in NEVER_RUN.items()]
 
 

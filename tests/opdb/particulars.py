@@ -72,6 +72,16 @@ EXCEPTED_CHECKS = {
         "{'q': 2, 'center': True})",
         r"is off by \S+e-07,.*",
     ),
+    **{
+        (f"aten._foreach_clamp_{side}_.Scalar", device): (
+            "On purpose: with gradients off it bounds each part, for `clip_grad_value_`.",
+            "direct",
+            "check_call inference ((['complex128[3, 2]', 'complex128[4]'], 2.0), {})",
+            r"does not raise .*",
+        )
+        for side in ("min", "max")
+        for device in ("cpu", "cuda")
+    },
 }
 """Single comparisons that have to fail: the reason, the column, the comparison and its message."""
 
@@ -117,7 +127,7 @@ def setting_for(name, device="cpu"):
         planar_strides=not name.startswith(_OTHER_STRIDES_IF_PLANAR),
         keeps_layout=name not in _MIX_IN_NATIVE,
         stable_values=name not in _UNSTABLE,
-        phases_follow_precision="svd" in name and device != "cpu",
+        phases_follow_precision=("svd" in name or name == "linalg.eigh") and device != "cpu",
         keeps_bfloat16=not name.startswith(("masked.", *_MIX_IN_NATIVE)),
         tolerances=tolerances._replace(any_branch=any_branch),
     )

@@ -5,6 +5,7 @@ import torch
 
 from complex_tensor._core.rule_table import implementations
 from tests.opdb import checks
+from tests.opdb.direct import direct_calls
 from tests.opdb.entries import ALL_COLUMNS, COLUMNS, ENTRIES, NAMES, takes_complex
 from tests.opdb.particulars import EXCEPTED_CHECKS, EXCEPTIONS
 from tests.opdb.rotation import share_of
@@ -27,8 +28,9 @@ def test_agrees_with_native(name, device):
     outcome = sweep(name, device, (*_columns(name), "refusals"), samples=3, variations=1)
     assert list(surprises(outcome, show=3)) == []
     if not outcome.compared:
-        assert not takes_complex(ENTRIES[name], device)
-        pytest.skip("takes no complex tensor, and has no sample that can be made complex")
+        entry = ENTRIES.get(name)
+        assert not (takes_complex(entry, device) if entry else direct_calls(device)[name])
+        pytest.skip("native takes no complex tensor here, and no sample can be made complex")
 
 
 def test_a_plain_entry_has_its_values_compared_in_every_column():
@@ -56,7 +58,7 @@ def test_the_shares_come_round_to_every_entry():
 
 
 def test_exceptions_name_entries():
-    assert {*EXCEPTIONS, *(name for name, _ in EXCEPTED_CHECKS)} <= set(ENTRIES)
+    assert {*EXCEPTIONS, *(name for name, _ in EXCEPTED_CHECKS)} <= set(NAMES)
 
 
 def test_an_excepted_check_must_fail_as_listed_and_covers_no_other(monkeypatch):

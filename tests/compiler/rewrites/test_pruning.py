@@ -40,6 +40,7 @@ PRUNED = {
     "highest bin": with_the_highest_bin,
     "by n": lambda x, w: fft.irfft(fft.rfft(x, dim=1)[:, :3] * w[:, :1], 37, dim=1),
     "both sides": lambda x, w: fft.fft(x[..., :3] * w[0], 29).roll(2, -1)[..., :5],
+    "mixed with another": lambda x, w: (fft.fft(x).roll(1, -1) + 2 * x * w[0, 0])[..., :3],
 }
 PARTLY = {
     "halved across": lambda x, w: fft.rfftn(x[0, :3], dim=(1, 0))[:, -2:].flatten() * w[0, 0],
@@ -48,7 +49,6 @@ PARTLY = {
     "also read whole": lambda x, w: (lambda s: s[:, :3, :3] * w + s.sum())(fft.fft2(x)),
     "a step": lambda x, w: fft.fft2(x)[:, :6:2, :3] * w,
     "padded with ones": lambda x, w: fft.ifft(F.pad(x[..., :3] * w[0], (0, 20), value=1.0)),
-    "mixed with another": lambda x, w: (fft.fft(x).roll(1, -1) + 2 * x * w[0, 0])[..., :3],
 }
 
 
