@@ -103,10 +103,16 @@ def _on_native_values(function: Function, args: Any, kwargs: Any) -> Any:
     if name in _POWERS and in_forward_mode():
         args = with_complex_operands(args)
     is_our_own = (getattr(function, "__module__", None) or "").startswith("complex_tensor.")
-    if (is_our_own or _is_intercepted(name)) and kwargs.get("out") is None:
-        args, kwargs = _as_ours(args), {key: _as_ours(x) for key, x in kwargs.items()}
-        if _survey((*args, *kwargs.values())) & _OURS:
-            return function(*args, **kwargs)
+    is_intercepted = _is_intercepted(name) and not kwargs.get("inplace")
+    if (is_our_own or is_intercepted) and kwargs.get("out") is None:
+        given = (*args, *kwargs.values())
+        ours = _as_ours(given)
+        if _survey(ours) & _OURS:
+            result = function(
+                *ours[: len(args)], **dict(zip(kwargs, ours[len(args) :], strict=True))
+            )
+            # A function that returns its argument, as dropout may, returns the caller's own.
+            return next((x for x, y in zip(given, ours, strict=True) if y is result), result)
     return under_mode(_NATIVE_OPS, partial(function, **kwargs), *args)
 
 

@@ -69,5 +69,8 @@ def test_a_summing_loop_keeps_its_values_in_their_threads(layout, dim):
     job = reduction._Job(terms, request, (dim,), (2, 64), 0)
     kernel = built(reduction._plan(job, [z, z]), [z, z])
     assert set(re.findall(r"ld\.global\S*", kernel.asm["ptx"])) == {"ld.global.v4.b32"}
-    body = kernel.asm["ttgir"].split("scf.for")[1].split("scf.yield")[0]
-    assert "tt.load" in body and "convert_layout" not in body
+    # Triton's IR also shows changes of layout that move nothing, so this reads the instructions.
+    loop = re.search(r"(\$L__BB\w+):.*?bra(?:\.uni)?\s+\1;", kernel.asm["ptx"], re.DOTALL)[0]
+    exchange = re.compile(r"shfl|\.shared|bar\.sync")
+    assert "ld.global" in loop and not exchange.search(loop)
+    assert exchange.search(kernel.asm["ptx"])
