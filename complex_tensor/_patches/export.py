@@ -86,7 +86,8 @@ def _refuse_bare_make_fx() -> None:
         if any(isinstance(x, ComplexTensor) for x in tree_leaves(values)):
             raise NotImplementedError(
                 "make_fx cannot trace a ComplexTensor argument or result; pass and return real "
-                "tensors, or use torch.compile or complex_tensor.compiler.export"
+                "tensors, or use torch.compile or complex_tensor.compiler.export. In place of "
+                "torch.func.linearize, which calls it, use torch.func.jvp"
             )
         return values
 
