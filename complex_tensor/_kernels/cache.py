@@ -1,6 +1,6 @@
 """Caches of plans: a dict of limited size, and what stands for a tensor in its keys."""
 
-import threading
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from torch import Tensor
@@ -8,8 +8,6 @@ from torch import Tensor
 from complex_tensor._compat.eager import dispatch_keys
 
 Value = TypeVar("Value")
-
-_lock = threading.Lock()
 
 
 class BoundedCache(dict[Any, Value]):
@@ -19,10 +17,11 @@ class BoundedCache(dict[Any, Value]):
         self.limit = limit
 
     def remember(self, key: Any, value: Value) -> None:
-        with _lock:
-            if key not in self and len(self) >= self.limit:
+        # No lock: an interrupt could leave it held, and every later op would hang.
+        self[key] = value
+        while len(self) > self.limit:
+            with suppress(RuntimeError, KeyError):  # Another thread changed the dict meanwhile.
                 del self[next(iter(self))]
-            self[key] = value
 
 
 def tensor_signature(x: Tensor) -> tuple[Any, ...] | None:
