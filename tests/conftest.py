@@ -38,6 +38,12 @@ def pytest_addoption(parser):
     )
 
 
+def pytest_configure(config):
+    # A few files take most of the time, so xdist's fixed batches would leave a worker idle.
+    if config.getoption("dist", None) == "load":
+        config.option.dist = "worksteal"
+
+
 def pytest_report_header():
     return f"torch {torch.__version__}, OPDB_TURN={rotation.TURN}"
 
@@ -59,6 +65,8 @@ def pytest_ignore_collect(collection_path):
 
 
 def pytest_collection_modifyitems(items):
+    # It takes minutes, which at the end of a run no other worker could share.
+    items.sort(key=lambda item: item.path.name != "test_interpreter.py")
     if not INTERPRETED:
         items[:] = [item for item in items if not _kernels_on_cpu(item)]
     if not torch.cuda.is_available():
