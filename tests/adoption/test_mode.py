@@ -296,7 +296,7 @@ def test_compiled_code_keeps_its_real_graph_and_our_results():
     assert_matches(actual, mixed(x, z))
 
 
-def test_a_function_that_returns_its_argument_returns_the_native_tensor(device):
+def test_a_function_that_returns_its_argument_returns_the_native_tensor():
     def program(z):
         h = z * 2
         with ComplexTensorMode() if z is ours else torch.enable_grad():
@@ -304,7 +304,8 @@ def test_a_function_that_returns_its_argument_returns_the_native_tensor(device):
             assert torch.nn.functional.feature_alpha_dropout(h, 0.0) is h
         return h, *torch.autograd.grad(h.abs().sum(), z)
 
-    native = torch.randn(5, dtype=torch.complex128, device=device, requires_grad=True)
+    # On CUDA native has no derivative of a complex silu to compare with.
+    native = torch.randn(5, dtype=torch.complex128, requires_grad=True)
     ours = native.detach().clone().requires_grad_()
     for got, want in zip(program(ours), program(native), strict=True):
         assert_matches(got, want)

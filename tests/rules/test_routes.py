@@ -12,13 +12,18 @@ aten = torch.ops.aten
         (aten.mul.Tensor, "interceptor for conjugates and large GPU tensors", "pointwise rule"),
         (aten.mm.default, "interceptor inside torch.func", "binary nonlinear rule"),
         (aten.layer_norm.default, "interceptor inside torch.func", "composite"),
-        (aten.unfold.default, "replay", "view rule"),
         (aten.erf.default, "fallback", "fallback"),
     ],
 )
 def test_the_ends_of_a_route(op, first, last):
     stops = route(op)
     assert (stops[0].kind, stops[-1].kind) == (first, last)
+
+
+def test_the_route_of_a_view():
+    # Views get their interceptors only once the process has needed them.
+    kinds = [stop.kind for stop in route(aten.unfold.default)]
+    assert [kind for kind in kinds if not kind.startswith("interceptor")] == ["replay", "view rule"]
 
 
 def test_a_route_names_the_code():
