@@ -52,6 +52,10 @@ class Unrepeatable(Exception):
     """The call did something that the written function would not do in the same way."""
 
 
+class OtherValues(RuntimeError):
+    """Raised by a written function, before it has any effect, for values that it does not suit."""
+
+
 class _Place(NamedTuple):
     """Where a tensor's elements lie in its storage."""
 
@@ -79,6 +83,7 @@ class Recording(Onlooker):
         super().__init__()
         self.is_complete = True
         self._written: set[int] = set()
+        self._has_launched_or_drawn = False
         self._allows_ops = allows_ops
         self._inputs = inputs
         # By id, each tensor seen and its slot. Inputs that share memory now may not do so later.
@@ -114,6 +119,14 @@ class Recording(Onlooker):
         """Call ``kernel(tensors, *numbers)``, which uses only the tensors' addresses and dtypes."""
         self.look_away(lambda: kernel(tensors, *numbers))
         self._note(self._note_launch, kernel, tensors, numbers)
+
+    def expect(self, test: Callable[[Tensor], bool], tensor: Tensor) -> bool:
+        """``test(tensor)``. What follows is kept only for values that pass it."""
+        passes = self.look_away(lambda: test(tensor))
+        if not passes or self._has_launched_or_drawn or self.written_inputs():
+            self.give_up()
+        self._note(self._note_test, test, tensor)
+        return passes
 
     def keep(self, tensor: Tensor) -> None:
         """Let ops use ``tensor``, which is never changed or freed."""
@@ -196,7 +209,12 @@ class Recording(Onlooker):
             except Unrepeatable:
                 self.give_up()
 
+    def _note_test(self, test: Callable[[Tensor], bool], tensor: Tensor) -> None:
+        call = f"{self.constant(test)}({self.reference(tensor)})"
+        self._lines.append(f"if not {call}: raise {self.constant(OtherValues)}")
+
     def _note_launch(self, kernel: Any, tensors: Sequence[Any], numbers: Sequence[Any]) -> None:
+        self._has_launched_or_drawn = True
         places = ", ".join("None" if x is None else self.reference(x, True) for x in tensors)
         arguments = ", ".join([f"[{places}]", *map(self.constant, numbers)])
         self._lines.append(f"{self.constant(kernel)}({arguments})")
@@ -206,6 +224,7 @@ class Recording(Onlooker):
     ) -> None:
         if op.overloadpacket in _ABOUT_DTYPES:  # The answer follows from the signature.
             return
+        self._has_launched_or_drawn |= torch.Tag.nondeterministic_seeded in op.tags
         results = [x for x in tree_leaves(result) if x is not None]
         if _depends_on_more(op, args) or not all(map(has_memory, (*operands, *results))):
             raise Unrepeatable

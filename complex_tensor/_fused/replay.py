@@ -5,7 +5,7 @@ Checks, promotion and views take longer than most kernels. Their outcome depends
 with a signature is recorded, and later ones run the record.
 
 A function that reads a global setting or a storage's size in Python, or has any effect but its ops
-and launches, must call ``forbid_replay``.
+and launches, must call ``forbid_replay``. One that chooses by values asks ``values_pass``.
 """
 
 from collections.abc import Callable, Sequence
@@ -28,7 +28,7 @@ from complex_tensor._compat.tracing import standing_for
 from complex_tensor._compat.wrapper import shares_storage
 from complex_tensor._core.rule_table import epoch
 from complex_tensor._core.tensor import ComplexTensor
-from complex_tensor._fused.recording import Recording, Unrepeatable
+from complex_tensor._fused.recording import OtherValues, Recording, Unrepeatable
 from complex_tensor._kernels.cache import BoundedCache, tensor_signature
 from complex_tensor._kernels.paths import note_path, record_paths
 
@@ -99,10 +99,14 @@ class Replayer:
             except (RuntimeError, IndexError):
                 pass  # Such as a bad index. The function words the error as native does.
         elif not _share_memory(tensors):
-            result = run(*tensors)
-            if not self.below_autograd:
-                torch.autograd.graph.increment_version(result)
-            return result
+            try:
+                result = run(*tensors)
+            except OtherValues:
+                pass
+            else:
+                if not self.below_autograd:
+                    torch.autograd.graph.increment_version(result)
+                return result
         return function(*args, **kwargs)
 
     def call_again(self, function: Callable[..., Any], args: Sequence[Any]) -> Any:

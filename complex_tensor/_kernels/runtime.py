@@ -7,7 +7,7 @@ Importing this module does not import Triton. A module that does is itself impor
 import functools
 import importlib.util
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -61,6 +61,12 @@ def forbid_replay() -> None:
     """Say that what runs next depends on more than the signature of the present call."""
     if (recording := current_onlooker()) is not None:
         recording.give_up()
+
+
+def values_pass(test: Callable[[Tensor], bool], tensor: Tensor) -> bool:
+    """``test(tensor)``, which may read values. A replay of the present call asks it again."""
+    recording = current_onlooker()
+    return test(tensor) if recording is None else recording.expect(test, tensor)
 
 
 @functools.lru_cache(maxsize=64)

@@ -176,15 +176,18 @@ def _is_small(z: Tensor) -> bool:
 
 
 def _is_moderate(z: Any) -> bool:
-    """Whether no part's square overflows or underflows. It reads the values."""
-    runtime.forbid_replay()
-    if not isinstance(z, Tensor):
-        return _is_moderate(torch.tensor(complex(z), dtype=torch.complex64, device="cpu"))
-    sizes = torch.view_as_real(z).abs()
+    """Whether no part's square overflows or underflows; for a number, in float32."""
+    if isinstance(z, Tensor):
+        return runtime.values_pass(_are_moderate, torch.view_as_real(z))
+    return all(x == 0 or 2.0**-60 < abs(x) < 2.0**60 for x in (z.real, z.imag))
+
+
+def _are_moderate(parts: Tensor) -> bool:
+    sizes = parts.abs()
     limit, (least, most) = format_of(sizes).square_limit, sizes.aminmax()
-    if least.item() == 0:
-        least = sizes.masked_fill_(sizes == 0, 1).amin()
-    return 1 / limit < least.item() and most.item() < limit
+    if (smallest := least.item()) == 0:
+        smallest = sizes.masked_fill_(sizes == 0, 1).amin().item()
+    return 1 / limit < smallest and most.item() < limit
 
 
 def _suits_division(z: Any, w: Any) -> bool:
@@ -201,8 +204,11 @@ def _suits_power(z: Tensor, n: Any) -> bool:
 
 def _adds_finite_values(z: Tensor, dim: int, index: Tensor, source: Tensor, alpha: Any = 1) -> bool:
     """Torch multiplies by ``alpha + 0j``, which makes NaN of an infinity."""
-    runtime.forbid_replay()
-    return math.isfinite(torch.view_as_real(source).sum().item())
+    return runtime.values_pass(_are_finite, torch.view_as_real(source))
+
+
+def _are_finite(parts: Tensor) -> bool:
+    return math.isfinite(parts.sum().item())
 
 
 def _mean(z: Tensor, dims: Any = None, keepdim: bool = False, *, dtype: None = None) -> Tensor:

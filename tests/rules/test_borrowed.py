@@ -100,12 +100,39 @@ def test_negation_keeps_the_side_of_a_cut():
     assert_matches((-z).sqrt(), torch.full((64,), -2j))
 
 
-def test_values_are_looked_at_in_every_call():
-    z = ours(torch.full((8,), 1 + 1j), "interleaved")
-    for _ in range(3):
-        assert_matches(z / z.clone(), torch.ones(8, dtype=z.dtype))
-    z.fill_(3e38 + 3e38j)
-    assert_matches(z / z.clone(), torch.ones(8, dtype=z.dtype))
+BY_VALUES = {
+    "div": lambda z: z / z.clone(),
+    "div of a conjugate": lambda z: z.conj() / z.clone(),
+    "div_": lambda z: z.clone().div_(z),
+    "div by a number": lambda z: z / (4 + 4j),
+    "reciprocal": lambda z: z.reciprocal(),
+    "sgn": lambda z: z.sgn(),
+}
+
+
+@pytest.mark.parametrize("name", BY_VALUES)
+def test_values_are_looked_at_in_every_call(name):
+    """The third call is replayed, and torch's kernel would overflow in the fourth."""
+    for value in (1 + 1j, 2 - 1j, 3 + 1j, 3e38 + 3e38j, 1 + 2j):
+        native = torch.full((8,), value)
+        z = ours(native, "interleaved")
+        with record_paths() as paths:
+            result = BY_VALUES[name](z)
+        assert ("torch" in paths) == (abs(value) > 4)
+        expected = BY_VALUES[name](native.cdouble())
+        torch.testing.assert_close(to_native(result).cdouble(), expected, rtol=1e-5, atol=0)
+
+
+def test_a_replayed_write_adds_an_infinite_value_once():
+    z, index = ours(torch.zeros(3, dtype=torch.complex64), "interleaved"), torch.arange(3)
+    for real in (1, 1, 1, math.inf):
+        z.index_add_(0, index, ours(torch.full((3,), complex(real, 1)), "interleaved"))
+    assert z.tolist() == [complex(math.inf, 4)] * 3
+
+
+def test_division_by_a_number_that_float32_takes_for_zero():
+    z = ours(torch.full((2,), 2.0**-400 + 0j, dtype=torch.complex128), "interleaved")
+    assert (z / complex(2.0**-1060, 0)).tolist() == [2.0**660] * 2
 
 
 def test_the_switch_reaches_stored_plans():
