@@ -211,6 +211,21 @@ def _are_finite(parts: Tensor) -> bool:
     return math.isfinite(parts.sum().item())
 
 
+def _suits_sigmoid(z: Tensor) -> bool:
+    is_narrow = z.dtype == torch.complex64 and bool(C_LIBRARY) and _is_small(z)
+    return is_narrow and runtime.values_pass(_have_exponentials, torch.view_as_real(z))
+
+
+def _have_exponentials(parts: Tensor) -> bool:
+    """Whether the square of each one's exponential is a normal float64."""
+    return parts.abs().max().item() < 300
+
+
+def _sigmoid(z: Tensor) -> Tensor:
+    """1 + e^-z cancels near the poles, but no float32 is near enough to cost float64 29 bits."""
+    return z.cdouble().sigmoid_().cfloat()
+
+
 def _mean(z: Tensor, dims: Any = None, keepdim: bool = False, *, dtype: None = None) -> Tensor:
     """Torch divides by a complex count, which makes NaN of an infinity."""
     total = aten.sum.dim_IntList(z, dims, keepdim)
@@ -256,6 +271,8 @@ for _op in _ops("mm bmm addmm baddbmm dot vdot"):
     _lend_as_complex(_op, takes_conjugates=True)
 for _op in (aten.mean.default, aten.mean.dim):
     _lend_as_complex(_op, kernel=_mean)
+_lend_as_complex(aten.sigmoid.default, kernel=_sigmoid, suits=_suits_sigmoid)
+_lend_as_complex(aten.sigmoid_.default, kernel=lambda z: z.copy_(_sigmoid(z)), suits=_suits_sigmoid)
 for _op in _ops(_MOVERS):
     _lend(_op, _WIDE)
 for _op in _ops("index_put"):

@@ -72,6 +72,20 @@ def test_special_values_are_those_of_the_real_kernels(name, finite, dtype):
     assert_same(result.numpy(), expected.numpy(), operands, signed_zeros=name != "sgn")
 
 
+@pytest.mark.skipif(not IF_SMALL, reason="only glibc's functions are borrowed")
+@pytest.mark.parametrize("method", ["sigmoid", "sigmoid_"])
+def test_accuracy_of_sigmoid_at_its_poles_and_beyond_its_range(method):
+    poles = torch.arange(1, 95, 2, dtype=torch.float64) * math.pi
+    reals = torch.tensor([0, 1e-40, -1e-9, 1e-4, 3, -90, 299])
+    z = torch.complex(*torch.broadcast_tensors(reals[:, None], poles.float())).flatten()
+    for values in (z, z, z, z - 800):
+        source = ours(values, "interleaved")
+        with record_paths() as paths:
+            result = getattr(source, method)()
+        assert (paths == {"borrowed"}) == (values is z)
+        assert_accurate(to_native(result), solve("sigmoid", [values]))
+
+
 UNPADDED = {
     "add": lambda z: z + z,
     "add_": lambda z: z.clone().add_(z, alpha=2),
