@@ -117,7 +117,7 @@ def resize(z: Tensor, shape: Sequence[int], *, memory_format: Any = None) -> Ten
     if count <= room:
         parts = parts.as_strided((2, *shape), (plane, *geometry.stride()))
         return rebind(z, _aliasing(wrap(parts, True), z))
-    if type(parts) is Tensor and z.numel() and has_views(z):
+    if type(parts) is Tensor and room and has_views(z):
         raise RuntimeError(
             f"growing a planar ComplexTensor to shape {list(shape)} would move its imaginary "
             "parts, which its views or its base could not follow; give out= a tensor of that shape"

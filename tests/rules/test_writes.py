@@ -127,11 +127,12 @@ def test_resized_out_takes_the_strides_of_the_result(layout):
 
 
 @pytest.mark.filterwarnings("ignore:An output with one or more elements was resized")
-def test_planar_out_does_not_grow_away_from_its_base():
+@pytest.mark.parametrize("length", [0, 1])
+def test_planar_out_does_not_grow_away_from_its_base(length):
     native = randn(2)
     base, z = ours(native, "planar"), ours(randn(5), "planar")
     with pytest.raises(RuntimeError, match="give out= a tensor of that shape"):
-        torch.exp(z, out=base[:1])
+        torch.exp(z, out=base[:length])
     assert_matches(base, native)
 
 
