@@ -223,7 +223,7 @@ def _have_exponentials(parts: Tensor) -> bool:
 
 def _sigmoid(z: Tensor) -> Tensor:
     """1 + e^-z cancels near the poles, but no float32 is near enough to cost float64 29 bits."""
-    return z.cdouble().sigmoid_().cfloat()
+    return z.to(torch.complex128).sigmoid_().to(torch.complex64)
 
 
 def _mean(z: Tensor, dims: Any = None, keepdim: bool = False, *, dtype: None = None) -> Tensor:
