@@ -72,6 +72,12 @@ def allow_writes(view: Tensor, source: Tensor) -> None:
     _autograd._set_creation_meta(view, origin)
 
 
+def is_writable(tensor: Tensor) -> bool:
+    """False for the views to which autograd refuses a write, such as those from ``unbind``."""
+    is_view = tensor._is_view()
+    return not is_view or _autograd._get_creation_meta(tensor) == _autograd.CreationMeta.DEFAULT
+
+
 def is_write_to_view(node: Any) -> bool:
     return node is not None and node.name().endswith("CopySlices")
 

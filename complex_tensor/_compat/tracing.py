@@ -3,7 +3,7 @@
 import functools
 import sys
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, NoReturn, TypeVar, cast
 
 import torch
 from torch import Tensor
@@ -102,3 +102,10 @@ def conjugated_literal(tensor: Tensor) -> complex | None:
 def is_functionalised(tensor: Tensor) -> bool:
     """Whether AOTAutograd is tracing this tensor."""
     return isinstance(tensor, FunctionalTensor)
+
+
+def refuse_graph(reason: str) -> NoReturn:
+    """Have Dynamo run the code that is being compiled eagerly, or raise under ``fullgraph``."""
+    from torch._dynamo.exc import SkipFrame
+
+    raise SkipFrame(f"complex_tensor cannot compile this code: {reason}")

@@ -10,12 +10,12 @@ from torch import Tensor
 
 from complex_tensor._compat.autograd import allow_writes, in_transform
 from complex_tensor._compat.dispatch import as_rule, intercept, never_compile, tree_leaves
-from complex_tensor._compat.eager import without_neg_bit
 from complex_tensor._compat.patching import TRACING
 from complex_tensor._compat.tracing import is_functionalised
 from complex_tensor._compile.caching import stable_hash
+from complex_tensor._compile.results import Place, returned_place, view_like
 from complex_tensor._compile.tangents import coerce_tangent
-from complex_tensor._core.tensor import ComplexTensor, to_native, wrap
+from complex_tensor._core.tensor import ComplexTensor, wrap
 
 _AOT = "torch._functorch._aot_autograd."
 _BEHAVIOUR = "tests/compiler/test_behaviour.py::"
@@ -46,26 +46,6 @@ def _hash_inputs() -> None:
         )
 
 
-def _view_like(base: Tensor, traced: Tensor) -> Tensor:
-    """The view of ``base`` that has the strides, class and lazy bits of ``traced``."""
-    view = base.conj() if base.is_conj() else base
-    if not view.is_complex():
-        view = torch.view_as_complex(view)
-    if not traced.is_complex():
-        view = torch.view_as_real(view)
-    elif not isinstance(traced, ComplexTensor):
-        view = to_native(view)
-    elif not isinstance(view, ComplexTensor):
-        view = ComplexTensor.from_interleaved(view, copy=False)
-    if view.dtype != traced.dtype:
-        view = view.view(traced.dtype)
-    view = view.as_strided(traced.shape, traced.stride(), traced.storage_offset())
-    # After a write to `z.conj().imag`, the traced `z` is lazily negated and the real one is not.
-    if not traced.is_complex() and view.is_neg() != traced.is_neg():
-        view = without_neg_bit(view)  # which flips the bit
-    return view.conj() if traced.is_conj() else view
-
-
 @TRACING.patch(
     _AOT + "runtime_wrappers.gen_alias_from_base",
     test=_BEHAVIOUR + "test_outputs_alias_as_in_eager_code",
@@ -76,10 +56,13 @@ def _rebuild_views() -> None:
 
     plain = runtime_wrappers.gen_alias_from_base
 
-    def alias(base: Tensor, traced: Tensor, requires_grad: bool, *args: Any, **kwargs: Any) -> Any:
+    def alias(
+        base: Tensor, traced: Tensor, requires_grad: bool, place: Any = None, **kwargs: Any
+    ) -> Any:
         if not isinstance(base, ComplexTensor) and not isinstance(traced, ComplexTensor):
-            return plain(base, traced, requires_grad, *args, **kwargs)
-        view = _view_like(base, traced)
+            return plain(base, traced, requires_grad, place, **kwargs)
+        place = place if type(place) is Place else returned_place(base, traced)
+        view = view_like(base, traced, place)
         if view.requires_grad == requires_grad:
             return view
         return view.requires_grad_() if requires_grad else view.detach()

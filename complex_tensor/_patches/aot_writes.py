@@ -1,11 +1,14 @@
 """Writes to complex tensors inside compiled code, and to those that it saved."""
 
+from functools import wraps
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from complex_tensor._compat.patching import TRACING
+from complex_tensor._compat.tracing import refuse_graph
+from complex_tensor._compile.results import memory_of, record_places, with_known_views
 from complex_tensor._compile.strides import is_dense
 from complex_tensor._core.operands import is_complex
 from complex_tensor._core.tensor import ComplexTensor, to_native
@@ -99,23 +102,21 @@ def _obstacle(inputs: list[Any], metadata: Any) -> str | None:
     if has_ours and metadata.num_intermediate_bases:
         return "it returns several views of one ComplexTensor that requires grad; clone them"
     tensors = [x for x in inputs if isinstance(x, Tensor) and x.layout == torch.strided]
-    viewed = [x.base_idx for x in metadata.output_info if x.output_type.name == "alias_of_input"]
+    views = [x for x in metadata.output_info if x.output_type.name == "alias_of_input"]
     for position, (x, use) in enumerate(zip(inputs, metadata.input_info, strict=True)):
         if not use.mutates_data or x.layout != torch.strided:
             continue
-        is_viewed_copy = isinstance(x, ComplexTensor) and x.requires_grad and position in viewed
-        if is_viewed_copy and not is_dense(x):  # the view is traced on a dense copy
+        kinds = {view.raw_type for view in views if view.base_idx == position}
+        is_viewed_copy = kinds and ComplexTensor in (type(x), *kinds)
+        # Such a view comes from a dense copy, and is taken anew by its strides.
+        if is_viewed_copy and not is_dense(x._parts if isinstance(x, ComplexTensor) else x):
             return "it writes to a slice of a ComplexTensor, and returns a view of that"
-        memory = StorageWeakRef(_memory(x))
-        sharers = [each for each in tensors if StorageWeakRef(_memory(each)) == memory]
+        memory = StorageWeakRef(memory_of(x))
+        sharers = [each for each in tensors if StorageWeakRef(memory_of(each)) == memory]
         is_odd = has_ours or any(y.is_conj() or y.is_neg() or y.dtype != x.dtype for y in sharers)
         if len(sharers) > 1 and is_odd and any(map(is_complex, (*sharers, x._base))):
             return "it writes to a complex input, and has another view of that as an input too"
     return None
-
-
-def _memory(x: Tensor) -> Any:
-    return (x._parts if isinstance(x, ComplexTensor) else x).untyped_storage()
 
 
 @TRACING.patch(
@@ -123,18 +124,25 @@ def _memory(x: Tensor) -> Any:
     test=_TESTS + "test_a_view_crosses_a_graph_break",
 )
 def _leave_shared_memory_to_eager_mode() -> None:
-    """Where complex inputs or results share memory, AOTAutograd may drop a conjugate bit or
-    raise. Such a stretch of code runs eagerly."""
-    from torch._dynamo.exc import SkipFrame
+    """Where complex inputs or results share memory, AOTAutograd may miss that, drop a conjugate
+    bit or raise. It is shown such results as views, and code that it cannot take runs eagerly."""
     from torch._functorch import aot_autograd
 
     plain = aot_autograd.run_functionalized_fw_and_collect_metadata
 
-    def collector(*args: Any, **kwargs: Any) -> Any:
+    def collector(function: Any, **options: Any) -> Any:
+        borders: list[Any] = []
+
+        @wraps(function)
+        def traced(*inputs: Any) -> list[Any]:
+            borders[:] = inputs, with_known_views(function(*inputs), inputs)
+            return borders[1]
+
         def collect(*inputs: Any) -> Any:
-            metadata = plain(*args, **kwargs)(*inputs)
+            metadata = plain(traced, **options)(*inputs)
+            record_places(metadata, *borders)
             if obstacle := _obstacle(list(inputs), metadata):
-                raise SkipFrame(f"complex_tensor cannot compile this code: {obstacle}")
+                refuse_graph(obstacle)
             return metadata
 
         return collect

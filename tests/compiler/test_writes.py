@@ -1,8 +1,14 @@
 """Writes and shared memory at the borders of compiled code."""
 
+from functools import partial
+
 import pytest
 import torch
 from torch._dynamo import graph_break
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.aot_autograd import make_boxed_func
+from torch._inductor.utils import clone_preserve_strides
+from torch.utils._pytree import tree_map_only
 
 from complex_tensor import ComplexTensor
 from tests.compiler.graphs import without_code_generation
@@ -96,6 +102,100 @@ def test_a_view_crosses_a_graph_break(way, function):
     with torch.no_grad():
         for pair in zip(compiled(way.tensor(z)), function(z), strict=True):
             assert_matches(*pair)
+
+
+def shared(native):
+    return ComplexTensor.from_interleaved(native, copy=False)
+
+
+# Of an input ``z``, an intermediate ``w``, and a real input ``x``. With whether they compile.
+SHARED_RESULTS = {
+    "w, w.real": True,
+    "w.conj().imag, w": False,
+    "torch.view_as_real(w), w, w.imag[0]": True,
+    "w.real.T, w.imag[1]": True,
+    "z.imag[0], z[0]": True,
+    "shared(native), native": True,
+    "shared(torch.view_as_complex(x.unflatten(1, (2, 2)))), w": True,
+    "w[0], w.real": False,
+    "w.real, w.real[0]": False,
+}
+
+
+@pytest.mark.parametrize("results", SHARED_RESULTS)
+def test_a_write_to_a_result_reaches_the_gradients_of_its_views(results, layout):
+    def writing(function):
+        def run(z, x):
+            z, x = z * 1, x * 1
+            views = function(z, x)
+            views[0].mul_(3), views[1].mul_(5)
+            return *views, z, x
+
+        return run
+
+    scope = {"torch": torch, "shared": shared}
+    source = f"lambda z, x: (lambda w, native: ({results}))(z * 2j, torch.complex(x, 2 * x))"
+    way, reference = Way(layout), eval(source, scope | {"shared": torch.ops.aten.alias})
+    options = {"backend": "aot_eager", "fullgraph": SHARED_RESULTS[results]}
+    compiled = way.compile(eval(source, scope), **options)
+    inputs = [randn(3, 3), randn(3, 4, dtype=torch.float64)]
+    inputs = [x.requires_grad_() for x in inputs]
+    assert_same_step(writing(compiled), writing(reference), inputs, way.tensor)
+
+
+def test_a_write_to_a_returned_part_of_a_constant_input_is_differentiated(layout):
+    z, x = Way(layout).tensor(randn(2, 3)), randn(3, dtype=torch.float64, requires_grad=True)
+    torch.compile(lambda z: z.imag[0], backend="aot_eager", fullgraph=True)(z).copy_(x)
+    assert_matches(torch.autograd.grad(z.abs().square().sum(), x)[0], 2 * x.detach())
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_views_of_an_input_that_the_backend_has_copied(layout, dynamic):
+    """On a GPU, Inductor copies misaligned inputs, and those of a CUDA graph."""
+
+    def copying(graph, _):
+        copies = partial(tree_map_only, torch.Tensor, clone_preserve_strides)
+        return make_boxed_func(lambda *inputs: graph(*copies(inputs)))
+
+    def function(z):
+        return z[1], z.imag[0]
+
+    native = randn(4, 3)
+    backend = aot_autograd(fw_compiler=copying)
+    compiled = torch.compile(function, backend=backend, fullgraph=True, dynamic=dynamic)
+    z = Way(layout).tensor(native)
+    for rows in (slice(0, 2), slice(1, 3)):
+        for pair in zip(compiled(z[rows]), function(native[rows]), strict=True):
+            assert_matches(*pair)
+
+
+@pytest.mark.parametrize("place", ["[1:3]", "[:, 1:]"])
+def test_views_of_a_written_slice_without_gradients(layout, place):
+    def function(z):
+        z.mul_(2)
+        return z[1], z.imag[0]
+
+    native = randn(4, 3)
+    z = Way(layout).tensor(native)
+    with torch.no_grad():
+        actual = torch.compile(function)(eval(f"z{place}"))
+    expected = function(eval(f"native{place}"))
+    z.add_(1j), native.add_(1j)
+    for pair in zip((*actual, z), (*expected, native), strict=True):
+        assert_matches(*pair)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_written_view_that_inductor_computes_by_itself(layout, dynamic):
+    def function(z):
+        w = z * 2
+        return z[1].zero_(), z.imag[:, 1], w, w[2].zero_()
+
+    compiled = torch.compile(function, fullgraph=not dynamic, dynamic=dynamic)
+    inputs = [randn(4, 3, requires_grad=True)]
+    assert_same_step(
+        lambda z: compiled(z * 1), lambda z: function(z * 1), inputs, Way(layout).tensor
+    )
 
 
 def test_a_native_input_meets_a_tensor_that_is_built_inside():

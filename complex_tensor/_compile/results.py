@@ -1,0 +1,138 @@
+"""Results of a compiled graph that are views of an input or of another result.
+
+Autograd follows a later write only if such a view is taken anew outside the graph. AOTAutograd does
+that for the views that it knows by their storage, and a wrapper's is not that of its parts. For a
+subclass it goes by the strides of what the graph returned, which may be a copy that lies otherwise.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from complex_tensor._compat.autograd import base_of, is_writable
+from complex_tensor._compat.eager import holds, without_neg_bit
+from complex_tensor._compat.tracing import refuse_graph
+from complex_tensor._compat.wrapper import mark_as_alias
+from complex_tensor._core.tensor import ComplexTensor, to_native
+
+
+class Place(NamedTuple):
+    """Where a view lies in its base."""
+
+    strides: tuple[int, ...]
+    bytes_in: int
+    sequence: tuple[()] = ()
+    """It travels in the field for torch's record of a view's ops, of which torch reads this."""
+
+
+def _place_in(base: Tensor, view: Tensor) -> Place:
+    return Place(view.stride(), _start(view) - _start(base))
+
+
+def _start(x: Tensor) -> Any:
+    return x.storage_offset() * _unit(x)
+
+
+def _unit(x: Tensor) -> int:
+    """The bytes in one step of the strides."""
+    if isinstance(x, ComplexTensor):
+        return x._parts.element_size() * (1 if x._planar else 2)
+    return x.element_size()
+
+
+def returned_place(base: Tensor, returned: Tensor) -> Place:
+    """For a view whose place was symbolic, and whose base the graph did not write to."""
+    # A shorter memory is a copy of the input, which starts at that one's first element.
+    is_copy = memory_of(returned).nbytes() < memory_of(base).nbytes()
+    return Place(returned.stride(), _start(returned)) if is_copy else _place_in(base, returned)
+
+
+def view_like(base: Tensor, traced: Tensor, place: Place) -> Tensor:
+    """The view of ``base`` at ``place`` that has the shape, class and lazy bits of ``traced``."""
+    view = base.conj() if base.is_conj() else base
+    if not view.is_complex():
+        view = torch.view_as_complex(view.unflatten(-1, (-1, 2)))
+    if not traced.is_complex():
+        view = torch.view_as_real(view)
+    elif not isinstance(traced, ComplexTensor):
+        view = to_native(view)
+    elif not isinstance(view, ComplexTensor):
+        view = ComplexTensor.from_interleaved(view, copy=False)
+    if view.dtype != traced.dtype:
+        view = view.view(traced.dtype)
+    offset = (_start(base) + place.bytes_in) // _unit(view)
+    view = view.as_strided(traced.shape, place.strides, offset)
+    # After a write to `z.conj().imag`, the traced `z` is lazily negated and the real one is not.
+    if not traced.is_complex() and view.is_neg() != traced.is_neg():
+        view = without_neg_bit(view)  # which flips the bit
+    return view.conj() if traced.is_conj() else view
+
+
+def memory_of(x: Tensor) -> torch.UntypedStorage:
+    return (x._parts if isinstance(x, ComplexTensor) else x).untyped_storage()
+
+
+def with_known_views(results: Sequence[Any], inputs: Sequence[Any]) -> list[Any]:
+    """Traced ``results``, with stand-ins that AOTAutograd knows for views where a write matters."""
+    views_by_base: dict[int, list[Tensor]] = {}
+    for x in results:
+        if isinstance(x, Tensor) and (not x.requires_grad or is_writable(x)):
+            views_by_base.setdefault(id(base_of(x)), []).append(x)
+    stand_ins: dict[int, Tensor] = {}
+    for views in views_by_base.values():
+        base = base_of(views[0])
+        is_ours = isinstance(base, ComplexTensor)
+        crossing = [x for x in views if isinstance(x, ComplexTensor) != is_ours]
+        if crossing and (any(x is base for x in inputs) or _share_gradients(views)):
+            stand_ins |= {id(x): _stand_in(base, x) for x in crossing}
+    return [stand_ins.get(id(x), x) for x in results]
+
+
+def record_places(metadata: Any, inputs: Sequence[Any], results: Sequence[Any]) -> None:
+    """Note in AOTAutograd's ``metadata`` where the traced views lie."""
+    for position, (info, view) in enumerate(zip(metadata.output_info, results, strict=True)):
+        is_of_input = info.output_type.name == "alias_of_input"
+        if not is_of_input and info.output_type.name != "alias_of_intermediate_base_is_user_output":
+            continue
+        base = (inputs if is_of_input else results)[info.base_idx]
+        if not isinstance(base, ComplexTensor) and not isinstance(view, ComplexTensor):
+            continue
+        place = _place_in(base, view)
+        if all(type(number) is int for number in (*place.strides, place.bytes_in)):
+            metadata.output_info[position] = replace(info, view_meta_sequence=place)
+        elif metadata.input_info[info.base_idx].mutates_data if is_of_input else base._version:
+            refuse_graph("it writes to a ComplexTensor of dynamic shape, and returns a view of it")
+
+
+def _stand_in(base: Tensor, view: Tensor) -> Tensor:
+    if not isinstance(view, ComplexTensor) and (view.is_neg() or view.is_conj()):
+        # A compiler may apply the sign in a copy, which no longer tells where the view lay.
+        if view.requires_grad:
+            refuse_graph("it returns a lazily negated or conjugated view beside its base")
+        return view
+    stand_in = view_like(base, view, _place_in(base, view))
+    mark_as_alias(stand_in, base)
+    return stand_in
+
+
+def _share_gradients(views: list[Tensor]) -> bool:
+    pairs = combinations([x for x in views if x.requires_grad], 2)
+    return any(x is not y and _may_overlap(x, y) for x, y in pairs)
+
+
+def _may_overlap(x: Tensor, y: Tensor) -> bool:
+    """False for views of different parts, in either layout."""
+    if x.is_complex() or y.is_complex():
+        return True
+    gap = y.storage_offset() - x.storage_offset()
+    if holds(gap % 2 == 1) and all(holds(step % 2 == 0) for step in (*x.stride(), *y.stride())):
+        return False
+    return not (holds(gap > _reach(x)) or holds(-gap > _reach(y)))
+
+
+def _reach(x: Tensor) -> int:
+    return sum((size - 1) * step for size, step in zip(x.shape, x.stride(), strict=True))
