@@ -102,7 +102,15 @@ def load_model(model: nn.Module, filename: FileName) -> None:
         for name, x in wanted.items()
         if name not in loaded and _place(x) in tied
     }
-    problems = [f"{name!r} is missing" for name in wanted if name not in loaded]
+    # A weight that is a slice of another is loaded with that one.
+    filled = {
+        _memory(x).untyped_storage() for n, x in wanted.items() if n in loaded and _is_whole(x)
+    }
+    problems = [
+        f"{name!r} is missing"
+        for name, x in wanted.items()
+        if name not in loaded and _memory(x).untyped_storage() not in filled
+    ]
     for name, tensor in loaded.items():
         if name not in wanted:
             problems.append(f"{name!r} is not in the model")
@@ -110,12 +118,21 @@ def load_model(model: nn.Module, filename: FileName) -> None:
             problems.append(f"{name!r} is {_describe(tensor)}, not {_describe(wanted[name])}")
     if problems:
         raise ValueError(f"filename {os.fspath(filename)!r} does not fit: {'; '.join(problems)}")
-    model.load_state_dict(loaded)
+    model.load_state_dict(loaded, strict=False)
+
+
+def _memory(tensor: Tensor) -> Tensor:
+    return split(tensor).parts if tensor.is_complex() else tensor
+
+
+def _is_whole(tensor: Tensor) -> bool:
+    memory = _memory(tensor)
+    return memory.nbytes == memory.untyped_storage().nbytes()
 
 
 def _place(tensor: Tensor) -> object:
     """Equal for tensors that are the same view of one memory."""
-    memory = split(tensor).parts if tensor.is_complex() else tensor
+    memory = _memory(tensor)
     geometry = (memory.dtype, memory.shape, memory.stride(), memory.storage_offset())
     return memory.untyped_storage(), tensor.is_conj(), *geometry
 

@@ -132,3 +132,17 @@ def test_tied_weights_from_safetensors_own_save_model(load, layout, tmp_path):
     assert_same_weights(fresh, model)
     with pytest.raises(ValueError, match="weight' is missing"):
         load_model(nn.ModuleList([make_model(), make_model()]), tmp_path / "w")
+
+
+def test_a_weight_that_is_a_slice_of_another_is_loaded_with_it(tmp_path):
+    def tied():
+        whole = nn.Parameter(ComplexTensor.from_interleaved(torch.randn(4, 2, dtype=torch.cfloat)))
+        return nn.ParameterDict({"whole": whole, "rows": nn.Parameter(whole.data[:2])})
+
+    model, fresh = tied(), tied()
+    safetensors.torch.save_model(model, tmp_path / "w")
+    load_model(fresh, tmp_path / "w")
+    assert_same_weights(fresh, model)
+    save_file({"rows": model["rows"]}, tmp_path / "w")
+    with pytest.raises(ValueError, match="'whole' is missing"):
+        load_model(fresh, tmp_path / "w")
