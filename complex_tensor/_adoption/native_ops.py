@@ -19,6 +19,7 @@ from complex_tensor._core.rule_table import rule_table
 from complex_tensor._core.tensor import ComplexTensor, split, wrap
 from complex_tensor._formulas.pair import Pair
 from complex_tensor._rules.pointwise import apply_formula
+from complex_tensor._rules.sparse import takes_sparse
 
 aten = torch.ops.aten
 
@@ -48,7 +49,8 @@ class NativeOps(OpInterceptor):
         values = [x for arg in given for x in (arg if type(arg) is list else (arg,))]
         tensors = [value for value in values if isinstance(value, Tensor)]
         if any(tensor.layout != torch.strided or tensor.is_nested for tensor in tensors):
-            return op(*args, **kwargs)
+            has_conjugates = takes_sparse(op) and _family(op) and any(map(Tensor.is_conj, tensors))
+            return _by_rule(op, args, kwargs) if has_conjugates else op(*args, **kwargs)
         if any(map(is_complex, tensors)):
             return op(*args, **kwargs) if _only_moves_memory(op) else _by_rule(op, args, kwargs)
         if op in FROM_REAL and _are_alike_floats(tensors):
