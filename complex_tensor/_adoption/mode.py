@@ -43,7 +43,7 @@ Function = Callable[..., Any]
 # What a call's arguments hold: a ComplexTensor, another complex tensor, a complex number or dtype.
 _OURS, _NATIVE, _LITERAL = 1, 2, 4
 _NEVER_COMPLEX = frozenset((int, float, bool, str, slice, type(None)))
-_POWERS = ("pow", "__pow__", "__rpow__", "float_power")
+_POWERS = ("pow", "__pow__", "__rpow__", "__ipow__", "float_power", "_foreach_pow")
 _NATIVE_OPS = NativeOps()
 
 
@@ -100,8 +100,8 @@ def _on_native_values(function: Function, args: Any, kwargs: Any) -> Any:
     if name == "__get__":  # such as `shape` or `mH`, which compute nothing
         return function(*args)
     leave_to_eager()
-    if name in _POWERS and in_forward_mode():
-        args = with_complex_operands(args)
+    if in_forward_mode():
+        args = _with_complex_powers(name.partition(".")[0], args)
     is_our_own = (getattr(function, "__module__", None) or "").startswith("complex_tensor.")
     is_intercepted = _is_intercepted(name) and not kwargs.get("inplace")
     if (is_our_own or is_intercepted) and kwargs.get("out") is None:
@@ -114,6 +114,18 @@ def _on_native_values(function: Function, args: Any, kwargs: Any) -> Any:
             # A function that returns its argument, as dropout may, returns the caller's own.
             return next((x for x, y in zip(given, ours, strict=True) if y is result), result)
     return under_mode(_NATIVE_OPS, partial(function, **kwargs), *args)
+
+
+def _with_complex_powers(name: str, args: Any) -> Any:
+    """Torch drops the imaginary part of a power's derivative for a real operand."""
+    if not args or (name not in _POWERS and name.removesuffix("_") not in _POWERS):
+        return args
+    if len(args) == 2 and all(isinstance(x, list | tuple) for x in args):
+        pairs = zip(*args, strict=False)
+        if not all(map(_survey, pairs)):  # a real power among them stays real
+            return args
+    writes = name == "__ipow__" or name not in _POWERS
+    return (args[0], *with_complex_operands(args[1:])) if writes else with_complex_operands(args)
 
 
 @cache

@@ -117,3 +117,22 @@ def test_real_operand_has_the_derivative_of_its_cast_in_the_mode(expression, way
     with ComplexTensorMode():
         actual = derivative(way, lambda x: run(f"z = {expression}", z=z, x=x), x)
     assert_matches(actual, expected)
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "z = z.clone(); z **= x",
+        "z = z.clone().pow_(x)",
+        "z = torch.ops.aten.pow.Tensor_Tensor(x, z)",
+        "z = torch._foreach_pow([x], 0.5 + 2j)[0]",
+        "z = torch._foreach_pow([x], [z])[0]",
+        "z = z.clone(); torch._foreach_pow_([z], [x])",
+    ],
+)
+def test_every_spelling_of_a_power_has_both_parts_of_its_tangent_in_the_mode(statement):
+    z, x = randn(3), randn(3, dtype=torch.float64)
+    expected = derivative("dual", lambda x: run(statement, z=z, x=x.to(z.dtype)), x)
+    with ComplexTensorMode():
+        actual = derivative("dual", lambda x: run(statement, z=z, x=x), x)
+    assert_matches(actual, expected)
