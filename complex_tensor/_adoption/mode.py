@@ -43,7 +43,11 @@ Function = Callable[..., Any]
 # What a call's arguments hold: a ComplexTensor, another complex tensor, a complex number or dtype.
 _OURS, _NATIVE, _LITERAL = 1, 2, 4
 _NEVER_COMPLEX = frozenset((int, float, bool, str, slice, type(None)))
-_POWERS = ("pow", "__pow__", "__rpow__", "__ipow__", "float_power", "_foreach_pow")
+_POWERS = {
+    **dict.fromkeys(("pow", "__pow__", "__rpow__", "float_power", "_foreach_pow"), False),
+    **dict.fromkeys(("pow_", "__ipow__", "float_power_", "_foreach_pow_"), True),
+}
+"""With whether each writes to its base."""
 _NATIVE_OPS = NativeOps()
 
 
@@ -100,8 +104,10 @@ def _on_native_values(function: Function, args: Any, kwargs: Any) -> Any:
     if name == "__get__":  # such as `shape` or `mH`, which compute nothing
         return function(*args)
     leave_to_eager()
-    if in_forward_mode():
-        args = _with_complex_powers(name.partition(".")[0], args)
+    if in_forward_mode() and (power := name.partition(".")[0]) in _POWERS:
+        # Torch drops the imaginary part of a power's derivative for a real operand.
+        given = _with_complex_powers(*args, *kwargs.values(), writes=_POWERS[power])
+        args, kwargs = given[: len(args)], dict(zip(kwargs, given[len(args) :], strict=True))
     is_our_own = (getattr(function, "__module__", None) or "").startswith("complex_tensor.")
     is_intercepted = _is_intercepted(name) and not kwargs.get("inplace")
     if (is_our_own or is_intercepted) and kwargs.get("out") is None:
@@ -116,16 +122,19 @@ def _on_native_values(function: Function, args: Any, kwargs: Any) -> Any:
     return under_mode(_NATIVE_OPS, partial(function, **kwargs), *args)
 
 
-def _with_complex_powers(name: str, args: Any) -> Any:
-    """Torch drops the imaginary part of a power's derivative for a real operand."""
-    if not args or (name not in _POWERS and name.removesuffix("_") not in _POWERS):
-        return args
-    if len(args) == 2 and all(isinstance(x, list | tuple) for x in args):
-        pairs = zip(*args, strict=False)
-        if not all(map(_survey, pairs)):  # a real power among them stays real
-            return args
-    writes = name == "__ipow__" or name not in _POWERS
-    return (args[0], *with_complex_operands(args[1:])) if writes else with_complex_operands(args)
+def _with_complex_powers(*given: Any, writes: bool) -> tuple[Any, ...]:
+    """The arguments of a power, or of a list of powers in which the real ones stay real."""
+
+    def promoted(x: Any, other: Any) -> Any:
+        if not isinstance(x, list | tuple):
+            return with_complex_operands(x)
+        others = other if isinstance(other, list | tuple) else [other] * len(x)
+        return [promoted(y, z) if _survey([z]) else y for y, z in zip(x, others, strict=True)]
+
+    if len(given) < 2:
+        return given
+    base, exponent, *rest = given
+    return base if writes else promoted(base, exponent), promoted(exponent, base), *rest
 
 
 @cache

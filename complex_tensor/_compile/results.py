@@ -5,6 +5,7 @@ that for the views that it knows by their storage, and a wrapper's is not that o
 subclass it goes by the strides of what the graph returned, which may be a copy that lies otherwise.
 """
 
+import operator
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import combinations
@@ -17,20 +18,30 @@ from complex_tensor._compat.autograd import base_of, is_writable
 from complex_tensor._compat.eager import holds, without_neg_bit
 from complex_tensor._compat.tracing import refuse_graph
 from complex_tensor._compat.wrapper import mark_as_alias
-from complex_tensor._core.tensor import ComplexTensor, to_native
+from complex_tensor._core.tensor import ComplexTensor, is_planar, to_native
+
+_OF_RESULT = "alias_of_intermediate_base_is_user_output"
 
 
 class Place(NamedTuple):
-    """Where a view lies in its base."""
+    """Where a view lies in its base, and with which lazy signs."""
 
     strides: tuple[int, ...]
     bytes_in: int
+    is_conj: bool
+    negates: bool
     sequence: tuple[()] = ()
     """It travels in the field for torch's record of a view's ops, of which torch reads this."""
 
 
 def _place_in(base: Tensor, view: Tensor) -> Place:
-    return Place(view.stride(), _start(view) - _start(base))
+    # After a write to `z.conj().imag`, the traced `z` is lazily negated and the real one is not.
+    negates = view.is_neg() != base.is_neg()
+    return Place(view.stride(), _start(view) - _start(base), view.is_conj(), negates)
+
+
+def _is_static(place: Place) -> bool:
+    return all(type(number) is int for number in (*place.strides, place.bytes_in))
 
 
 def _start(x: Tensor) -> Any:
@@ -45,17 +56,22 @@ def _unit(x: Tensor) -> int:
 
 
 def returned_place(base: Tensor, returned: Tensor) -> Place:
-    """For a view whose place was symbolic, and whose base the graph did not write to."""
+    """For a view whose place was symbolic, and which the graph returns as a view."""
+    place = _place_in(base, returned)._replace(negates=False)
     # A shorter memory is a copy of the input, which starts at that one's first element.
     is_copy = memory_of(returned).nbytes() < memory_of(base).nbytes()
-    return Place(returned.stride(), _start(returned)) if is_copy else _place_in(base, returned)
+    return place._replace(bytes_in=_start(returned)) if is_copy else place
 
 
 def view_like(base: Tensor, traced: Tensor, place: Place) -> Tensor:
-    """The view of ``base`` at ``place`` that has the shape, class and lazy bits of ``traced``."""
+    """The view of ``base`` at ``place`` that has the shape, class and dtype of ``traced``."""
+    start = _start(base) + place.bytes_in
     view = base.conj() if base.is_conj() else base
     if not view.is_complex():
-        view = torch.view_as_complex(view.unflatten(-1, (-1, 2)))
+        steps = (*(2 * step for step in place.strides), 1)
+        view = torch.view_as_complex(
+            view.as_strided((*traced.shape, 2), steps, start // _unit(view))
+        )
     if not traced.is_complex():
         view = torch.view_as_real(view)
     elif not isinstance(traced, ComplexTensor):
@@ -64,12 +80,10 @@ def view_like(base: Tensor, traced: Tensor, place: Place) -> Tensor:
         view = ComplexTensor.from_interleaved(view, copy=False)
     if view.dtype != traced.dtype:
         view = view.view(traced.dtype)
-    offset = (_start(base) + place.bytes_in) // _unit(view)
-    view = view.as_strided(traced.shape, place.strides, offset)
-    # After a write to `z.conj().imag`, the traced `z` is lazily negated and the real one is not.
-    if not traced.is_complex() and view.is_neg() != traced.is_neg():
+    view = view.as_strided(traced.shape, place.strides, start // _unit(view))
+    if place.negates:
         view = without_neg_bit(view)  # which flips the bit
-    return view.conj() if traced.is_conj() else view
+    return view.conj() if place.is_conj else view
 
 
 def memory_of(x: Tensor) -> torch.UntypedStorage:
@@ -92,28 +106,48 @@ def with_known_views(results: Sequence[Any], inputs: Sequence[Any]) -> list[Any]
     return [stand_ins.get(id(x), x) for x in results]
 
 
-def record_places(metadata: Any, inputs: Sequence[Any], results: Sequence[Any]) -> None:
-    """Note in AOTAutograd's ``metadata`` where the traced views lie."""
-    for position, (info, view) in enumerate(zip(metadata.output_info, results, strict=True)):
-        is_of_input = info.output_type.name == "alias_of_input"
-        if not is_of_input and info.output_type.name != "alias_of_intermediate_base_is_user_output":
-            continue
-        base = (inputs if is_of_input else results)[info.base_idx]
-        if not isinstance(base, ComplexTensor) and not isinstance(view, ComplexTensor):
-            continue
-        place = _place_in(base, view)
-        if all(type(number) is int for number in (*place.strides, place.bytes_in)):
-            metadata.output_info[position] = replace(info, view_meta_sequence=place)
-        elif metadata.input_info[info.base_idx].mutates_data if is_of_input else base._version:
-            refuse_graph("it writes to a ComplexTensor of dynamic shape, and returns a view of it")
+def with_places(metadata: Any, inputs: Sequence[Any], results: Sequence[Any]) -> Any:
+    """AOTAutograd's ``metadata``, with a note of where each of the traced views lies."""
+    infos = [
+        _of_constant(info, view, results) or _of_known_view(info, view, metadata, inputs, results)
+        for info, view in zip(metadata.output_info, results, strict=True)
+    ]
+    is_same = all(map(operator.is_, infos, metadata.output_info))
+    return metadata if is_same else replace(metadata, output_info=infos)
+
+
+def _of_known_view(info: Any, view: Any, metadata: Any, inputs: Any, results: Any) -> Any:
+    is_of_input = info.output_type.name == "alias_of_input"
+    if not is_of_input and info.output_type.name != _OF_RESULT:
+        return info
+    base = (inputs if is_of_input else results)[info.base_idx]
+    if not isinstance(base, ComplexTensor) and not isinstance(view, ComplexTensor):
+        return info
+    if _is_static(place := _place_in(base, view)):
+        return replace(info, view_meta_sequence=place)
+    is_written = metadata.input_info[info.base_idx].mutates_data if is_of_input else base._version
+    if is_written or place.negates or (place.is_conj and not isinstance(view, ComplexTensor)):
+        refuse_graph("it returns a negated view, or one of written memory, with a dynamic shape")
+    return info
+
+
+def _of_constant(info: Any, view: Any, results: Sequence[Any]) -> Any:
+    """A view of another result with no gradient, which torch lets go. A write may bring one."""
+    if not isinstance(view, Tensor) or info.output_type.name != "non_alias":
+        return None
+    base = base_of(view)
+    position = next((i for i, x in enumerate(results) if x is base and x is not view), None)
+    if position is None or base.requires_grad or not base.is_complex() or base.is_conj():
+        return None
+    if not _is_static(place := _place_in(base, view)):
+        return None
+    kind = type(info.output_type)[_OF_RESULT]
+    return replace(info, output_type=kind, base_idx=position, view_meta_sequence=place)
 
 
 def _stand_in(base: Tensor, view: Tensor) -> Tensor:
-    if not isinstance(view, ComplexTensor) and (view.is_neg() or view.is_conj()):
-        # A compiler may apply the sign in a copy, which no longer tells where the view lay.
-        if view.requires_grad:
-            refuse_graph("it returns a lazily negated or conjugated view beside its base")
-        return view
+    if is_planar(view):
+        refuse_graph("it returns a planar view of a real tensor beside that tensor")
     stand_in = view_like(base, view, _place_in(base, view))
     mark_as_alias(stand_in, base)
     return stand_in

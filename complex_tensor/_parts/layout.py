@@ -86,9 +86,12 @@ def traced_strides(parts: Tensor, planar: bool, wanted: Sequence[int] | None) ->
     if wanted is None:
         return own
     empty = any(holds(size == 0) for size in parts.shape)
+    # Asked as a product, this ties two symbols together. Torch cannot solve it for a quotient.
     return [
-        given if empty or holds(size == 1) else step
-        for size, given, step in zip(parts.shape[1:], wanted, own, strict=True)
+        given if empty or holds(size == 1) or holds(whole == (1 if planar else 2) * given) else step
+        for size, given, step, whole in zip(
+            parts.shape[1:], wanted, own, parts.stride()[1:], strict=True
+        )
     ]
 
 

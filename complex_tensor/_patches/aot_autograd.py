@@ -59,9 +59,10 @@ def _rebuild_views() -> None:
     def alias(
         base: Tensor, traced: Tensor, requires_grad: bool, place: Any = None, **kwargs: Any
     ) -> Any:
-        if not isinstance(base, ComplexTensor) and not isinstance(traced, ComplexTensor):
-            return plain(base, traced, requires_grad, place, **kwargs)
-        place = place if type(place) is Place else returned_place(base, traced)
+        if type(place) is not Place:
+            if not isinstance(base, ComplexTensor) and not isinstance(traced, ComplexTensor):
+                return plain(base, traced, requires_grad, place, **kwargs)
+            place = returned_place(base, traced)
         view = view_like(base, traced, place)
         if view.requires_grad == requires_grad:
             return view

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from complex_tensor._compat.patching import TRACING
 from complex_tensor._compat.tracing import refuse_graph
-from complex_tensor._compile.results import memory_of, record_places, with_known_views
+from complex_tensor._compile.results import memory_of, with_known_views, with_places
 from complex_tensor._compile.strides import is_dense
 from complex_tensor._core.operands import is_complex
 from complex_tensor._core.tensor import ComplexTensor, to_native
@@ -114,6 +114,7 @@ def _obstacle(inputs: list[Any], metadata: Any) -> str | None:
         memory = StorageWeakRef(memory_of(x))
         sharers = [each for each in tensors if StorageWeakRef(memory_of(each)) == memory]
         is_odd = has_ours or any(y.is_conj() or y.is_neg() or y.dtype != x.dtype for y in sharers)
+        is_odd = is_odd or (is_complex(x._base) and not x.is_complex())
         if len(sharers) > 1 and is_odd and any(map(is_complex, (*sharers, x._base))):
             return "it writes to a complex input, and has another view of that as an input too"
     return None
@@ -139,8 +140,7 @@ def _leave_shared_memory_to_eager_mode() -> None:
             return borders[1]
 
         def collect(*inputs: Any) -> Any:
-            metadata = plain(traced, **options)(*inputs)
-            record_places(metadata, *borders)
+            metadata = with_places(plain(traced, **options)(*inputs), *borders)
             if obstacle := _obstacle(list(inputs), metadata):
                 refuse_graph(obstacle)
             return metadata

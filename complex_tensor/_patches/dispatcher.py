@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from complex_tensor._compat.autograd import base_of
+from complex_tensor._compat.autograd import base_of, is_writable
 from complex_tensor._compat.dispatch import (
     INTERCEPT_KEY,
     INTERCEPT_KEY_NAME,
@@ -177,7 +177,7 @@ def _view_any_traced_pairs() -> None:
 
 def _unless_a_part(proceed: Callable[..., Tensor], x: Tensor, *args: Any) -> Tensor:
     is_part = type(x) is Tensor and isinstance(base_of(x), ComplexTensor)
-    if is_part and x.requires_grad and x.dim() > 1:
+    if is_part and x.requires_grad and x.dim() > 1 and is_writable(x):
         raise RuntimeError(
             "transposing a part of a ComplexTensor in place would send gradients to the wrong "
             "elements; use the method without the underscore"

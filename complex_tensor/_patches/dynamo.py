@@ -1,6 +1,7 @@
-"""``z.re``, ``z.im`` and assignments to either part, inside compiled code."""
+"""What Dynamo sees of a ComplexTensor: ``z.re``, ``z.im``, assignments to them, and views."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partialmethod
 from typing import Any
 
@@ -72,3 +73,27 @@ def _trace_setters() -> None:
         return plain_call(variable, tracer, args, kwargs)
 
     owner.call_function = call_function
+
+
+@TRACING.patch(
+    "torch._subclasses.meta_utils.MetaTensorDescriber.describe_tensor",
+    test=_TESTS + "test_views_as_inputs_of_dynamic_shape",
+)
+def _hide_bases() -> None:
+    """Torch would take an input that is a view anew from its base, and for dynamic shapes then
+    fails to write its guards. The storage of the parts still says which memory it shares."""
+    from torch._subclasses.meta_utils import MetaTensorDescriber
+
+    plain = MetaTensorDescriber.describe_tensor
+
+    def without_base(description: Any) -> Any:
+        return replace(description, is_view=False, base=None, creation_meta=None)
+
+    def describe(self: Any, t: torch.Tensor, **options: Any) -> Any:
+        description = plain(self, t, **options)
+        if type(t) is not ComplexTensor or not description.is_view:
+            return description
+        attrs = {name: without_base(x) for name, x in (description.attrs or {}).items()}
+        return replace(without_base(description), attrs=attrs)
+
+    MetaTensorDescriber.describe_tensor = describe  # type: ignore[method-assign]

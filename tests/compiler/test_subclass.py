@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from complex_tensor import ComplexTensor, nn, to_native
+from tests.compiler.programs import assert_same_step
 from tests.helpers import assert_matches, ours, randn
 
 
@@ -88,3 +89,15 @@ def test_writes_to_the_result_of_an_activation(layout, name):
     assert_matches(
         torch.autograd.grad(result, z, seed)[0], torch.autograd.grad(expected, x, seed)[0]
     )
+
+
+@pytest.mark.parametrize("dynamic", [None, True])
+def test_views_as_inputs_of_dynamic_shape(layout, dynamic):
+    def on_views(function):
+        return lambda z: tuple(
+            map(function, (*z.split(8), z[1:, 1:], z[::2, ::2], z.mH, z.view(-1)))
+        )
+
+    square = compiled(lambda z: z * z, dynamic=dynamic)
+    inputs = [randn(20, 4, requires_grad=True)]
+    assert_same_step(on_views(square), on_views(torch.square), inputs, lambda z: ours(z, layout))

@@ -76,6 +76,14 @@ def written_part(z):
     return base + 1, view * 2
 
 
+def both_parts(z):
+    base = z * 2
+    real, imag = base.real, base.imag
+    graph_break()
+    real.mul_(3)
+    return real + imag, imag * 2
+
+
 def view_of_written_slice(z):
     view = (z * 2)[1:, ::2].conj()
     graph_break()
@@ -92,7 +100,14 @@ def several_views(z):
 
 @pytest.mark.parametrize(
     "function",
-    [written_conjugate, written_base, written_part, view_of_written_slice, several_views],
+    [
+        written_conjugate,
+        written_base,
+        written_part,
+        both_parts,
+        view_of_written_slice,
+        several_views,
+    ],
 )
 @pytest.mark.parametrize("way", [Way(name) for name in WAYS[:2]], ids=WAYS[:2])
 def test_a_view_crosses_a_graph_break(way, function):
@@ -111,12 +126,13 @@ def shared(native):
 # Of an input ``z``, an intermediate ``w``, and a real input ``x``. With whether they compile.
 SHARED_RESULTS = {
     "w, w.real": True,
-    "w.conj().imag, w": False,
+    "w.conj().imag, w": True,
     "torch.view_as_real(w), w, w.imag[0]": True,
     "w.real.T, w.imag[1]": True,
     "z.imag[0], z[0]": True,
     "shared(native), native": True,
     "shared(torch.view_as_complex(x.unflatten(1, (2, 2)))), w": True,
+    "shared(torch.view_as_complex(x.view(-1, 2)[1:])), z.conj().imag": True,
     "w[0], w.real": False,
     "w.real, w.real[0]": False,
 }
@@ -196,6 +212,37 @@ def test_a_written_view_that_inductor_computes_by_itself(layout, dynamic):
     assert_same_step(
         lambda z: compiled(z * 1), lambda z: function(z * 1), inputs, Way(layout).tensor
     )
+
+
+@pytest.mark.parametrize("shape", [(2, 4), (4, 3)])
+def test_pairs_that_do_not_lie_along_the_last_dim_of_an_input(shape):
+    def function(x):
+        return shared(torch.view_as_complex(x.T.view(-1, 2)))
+
+    x = randn(*shape[::-1], dtype=torch.float64).T.requires_grad_()
+    compiled = torch.compile(function, backend="aot_eager", fullgraph=True)
+    assert_same_step(compiled, lambda x: torch.view_as_complex(x.T.view(-1, 2)), [x])
+
+
+def test_views_of_constants_cross_a_graph_break(way):
+    def function(z, x):
+        w = z * 2
+        negated, part, row = z.conj().imag, w.conj().imag, w[1]
+        graph_break()
+        z.mul_(3)
+        return w, negated, part, row
+
+    def written(function):
+        def run(z, x):
+            w, negated, part, row = function(z * 1, x)
+            part.mul_(x)
+            return w + negated + row
+
+        return run
+
+    inputs = [randn(2, 3), randn(3, dtype=torch.float64, requires_grad=True)]
+    compiled = way.compile(function, fullgraph=False)
+    assert_same_step(written(compiled), written(function), inputs, way.tensor)
 
 
 def test_a_native_input_meets_a_tensor_that_is_built_inside():

@@ -208,5 +208,7 @@ def test_a_differentiated_part_is_not_transposed_in_place(layout):
         with pytest.raises(RuntimeError, match="without the underscore"):
             change()
     assert_matches(part, native.imag)
+    with torch.no_grad():
+        assert_matches(ours(native, layout).imag.t_(), native.imag.T)
     assert_matches(part.detach().t_(), native.imag.T)
     assert_matches((part * 1).t_(), native.imag.T)

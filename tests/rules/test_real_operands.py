@@ -124,6 +124,8 @@ def test_real_operand_has_the_derivative_of_its_cast_in_the_mode(expression, way
     [
         "z = z.clone(); z **= x",
         "z = z.clone().pow_(x)",
+        "z = z.clone().pow_(exponent=x)",
+        "z = torch._foreach_pow([x, z], [x, x])[1]",
         "z = torch.ops.aten.pow.Tensor_Tensor(x, z)",
         "z = torch._foreach_pow([x], 0.5 + 2j)[0]",
         "z = torch._foreach_pow([x], [z])[0]",
@@ -136,3 +138,10 @@ def test_every_spelling_of_a_power_has_both_parts_of_its_tangent_in_the_mode(sta
     with ComplexTensorMode():
         actual = derivative("dual", lambda x: run(statement, z=z, x=x), x)
     assert_matches(actual, expected)
+
+
+def test_a_real_power_in_a_list_stays_real_in_the_mode():
+    z, x = randn(3), randn(3, dtype=torch.float64)
+    with ComplexTensorMode():
+        tangent = derivative("dual", lambda x: torch._foreach_pow([x, z], 2)[0], x)
+    assert_matches(tangent, derivative("dual", torch.square, x))
