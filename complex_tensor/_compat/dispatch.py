@@ -153,7 +153,8 @@ def sibling_overloads(op: OpOverload, suffix: str = "") -> list[OpOverload]:
 
 
 def _has_kernel(op: OpOverload, key: DispatchKey) -> bool:
-    return torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key)
+    is_known = torch._C._dispatch_has_kernel(op.name())  # `aten.size` is TorchScript's alone
+    return is_known and torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key)
 
 
 def is_composite(op: OpOverload) -> bool:

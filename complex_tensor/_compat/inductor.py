@@ -1,6 +1,7 @@
 """Calling Inductor and other backends. Each is imported only when these are called."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -35,7 +36,7 @@ def compile_with_inductor(
     reused for the same ``version``, and never if that is None.
     """
     from torch._inductor import config
-    from torch._inductor.compile_fx import compile_fx
+    from torch._inductor.compile_fx import compile_fx, compile_fx_inner
     from torch._inductor.custom_graph_pass import CustomGraphPass
     from torch._inductor.decomposition import select_decomp_table
 
@@ -62,9 +63,15 @@ def compile_with_inductor(
             ids = [getattr(each, "uuid", lambda: None)() for each in users_passes]
             return None if None in (version, *ids) else (version, *ids)
 
+    def compile_graph(*args: Any, **kwargs: Any) -> Any:
+        if "get_decomp_fn" in kwargs:  # Torch's own closure cannot be pickled for the cache's key.
+            kwargs["get_decomp_fn"] = partial(dict, careful)
+        return compile_fx_inner(*args, **kwargs)
+
     return compile_fx(
         module,
         inputs,
+        compile_graph if torch.__version__.startswith("2.12.") else compile_fx_inner,
         config_patches={
             # By default CUDA's math functions would take subnormal numbers for zero.
             "eager_numerics.disable_ftz": True,

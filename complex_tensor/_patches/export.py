@@ -1,8 +1,8 @@
 """A ComplexTensor that is made inside an exported module."""
 
 import functools
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
+from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -40,20 +40,15 @@ class _RecordInnerOps(OpInterceptor):
             _pop_mode_from_pre_dispatch()
 
 
-@contextmanager
-def _decomposing(tracer: Any) -> Iterator[None]:
-    # Imported late because it loads SymPy.
+def _decomposing(tracer: Any) -> AbstractContextManager[Any]:
+    if hasattr(tracer, "enable_decompositions"):
+        return tracer.enable_decompositions({**tracer.decomposition_table, **PORTABLE})
+    # Before torch 2.13 the table is global. Imported late because it loads SymPy.
     from torch.fx.experimental import proxy_tensor
 
-    on_tracer = hasattr(tracer, "decomposition_table")
-    owner = tracer if on_tracer else proxy_tensor
-    name = "decomposition_table" if on_tracer else "CURRENT_DECOMPOSITION_TABLE"
-    previous = getattr(owner, name)
-    setattr(owner, name, {**previous, **PORTABLE})
-    try:
-        yield
-    finally:
-        setattr(owner, name, previous)
+    table = vars(proxy_tensor)["CURRENT_DECOMPOSITION_TABLE"]
+    previous = table.get({}) if isinstance(table, ContextVar) else table
+    return proxy_tensor.decompose({**previous, **PORTABLE})
 
 
 @TRACING.patch(
