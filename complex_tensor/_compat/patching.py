@@ -84,7 +84,6 @@ class Feature:
 
 TENSORS = Feature("making a ComplexTensor")
 PAIRS = Feature("viewing planar or bfloat16 parts as real")
-DIFFERENTIATED_PARTS = Feature("taking a part of a ComplexTensor that requires grad")
 TRACING = Feature("compiling or exporting a ComplexTensor")
 INDUCTOR = Feature("compiling a ComplexTensor with Inductor")
 FSDP = Feature("sharding a ComplexTensor with FSDP2")

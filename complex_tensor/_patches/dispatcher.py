@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from complex_tensor._compat.autograd import base_of, is_writable
+from complex_tensor._compat.autograd import base_of
 from complex_tensor._compat.dispatch import (
     INTERCEPT_KEY,
     INTERCEPT_KEY_NAME,
@@ -15,7 +15,7 @@ from complex_tensor._compat.dispatch import (
     Interceptors,
     aten_overloads,
 )
-from complex_tensor._compat.patching import DIFFERENTIATED_PARTS, PAIRS, TENSORS, TRACING, Feature
+from complex_tensor._compat.patching import PAIRS, TENSORS, TRACING, Feature
 from complex_tensor._compat.state import inference_mode, with_views_replayed
 from complex_tensor._compat.transforms import TRANSFORM_INTERCEPTORS
 from complex_tensor._compat.wrapper import as_view, has_views
@@ -173,28 +173,3 @@ _TRACED_PAIRS.add(aten.view_as_complex.default, _view_traced_pairs)
 def _view_any_traced_pairs() -> None:
     """Tracers take the call before the first kernel could."""
     _TRACED_PAIRS.install()
-
-
-def _unless_a_part(proceed: Callable[..., Tensor], x: Tensor, *args: Any) -> Tensor:
-    is_part = type(x) is Tensor and isinstance(base_of(x), ComplexTensor)
-    if is_part and x.requires_grad and x.dim() > 1 and is_writable(x):
-        raise RuntimeError(
-            "transposing a part of a ComplexTensor in place would send gradients to the wrong "
-            "elements; use the method without the underscore"
-        )
-    return proceed(x, *args)
-
-
-_TRANSPOSES = Interceptors("BackendSelect", passes_through=True)
-for _op in (aten.t_.default, aten.transpose_.default):
-    _TRANSPOSES.add(_op, _unless_a_part)
-
-
-@DIFFERENTIATED_PARTS.patch(
-    "kernels for `t_` and `transpose_`",
-    test="tests/core/test_reshaping.py::test_a_differentiated_part_is_not_transposed_in_place",
-)
-def _refuse_transposing_parts() -> None:
-    """Autograd takes such a part anew without the transpose, as it does a native tensor's. That
-    call raises; others take a few microseconds longer."""
-    _TRANSPOSES.install()

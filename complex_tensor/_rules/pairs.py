@@ -20,7 +20,7 @@ from complex_tensor._compat.autograd import (
 )
 from complex_tensor._compat.dispatch import intercept
 from complex_tensor._compat.eager import has_memory, holds, is_watched
-from complex_tensor._compat.patching import DIFFERENTIATED_PARTS, PAIRS
+from complex_tensor._compat.patching import PAIRS
 from complex_tensor._core.tensor import ComplexTensor, join, split, wrap
 from complex_tensor._parts.layout import empty_parts
 from complex_tensor._rules.register import rule
@@ -70,8 +70,6 @@ def _differentiable_view_as_real(proceed: Callable[..., Tensor], z: Tensor) -> T
     recorded = z.requires_grad and torch.is_grad_enabled()
     if not recorded or not isinstance(z, ComplexTensor) or in_transform():
         return proceed(z)
-    if DIFFERENTIATED_PARTS.pending:
-        DIFFERENTIATED_PARTS.require()
     _note_memory(base_of(z))
     pairs = _ViewAsReal.apply(z, proceed)
     allow_writes(pairs, z)

@@ -199,16 +199,3 @@ def test_resizing_a_view_of_planar_pairs():
     assert z.resize_(3).tolist() == [3j, 1 + 4j, 2 + 5j]
     with pytest.raises(RuntimeError, match="from_interleaved"):
         z.resize_(4)
-
-
-def test_a_differentiated_part_is_not_transposed_in_place(layout):
-    native = randn(2, 2, requires_grad=True)
-    part = (ours(native, layout) * 1).imag
-    for change in (part.t_, lambda: part.swapaxes_(0, 1)):
-        with pytest.raises(RuntimeError, match="without the underscore"):
-            change()
-    assert_matches(part, native.imag)
-    with torch.no_grad():
-        assert_matches(ours(native, layout).imag.t_(), native.imag.T)
-    assert_matches(part.detach().t_(), native.imag.T)
-    assert_matches((part * 1).t_(), native.imag.T)
