@@ -64,14 +64,14 @@ def compile_with_inductor(
             return None if None in (version, *ids) else (version, *ids)
 
     def compile_graph(*args: Any, **kwargs: Any) -> Any:
-        if "get_decomp_fn" in kwargs:  # Torch's own closure cannot be pickled for the cache's key.
-            kwargs["get_decomp_fn"] = partial(dict, careful)
-        return compile_fx_inner(*args, **kwargs)
+        return compile_fx_inner(*args, **kwargs | {"get_decomp_fn": partial(dict, careful)})
+
+    # That version's own closure for the table cannot be pickled for the cache's key.
+    hooks: Any = {"inner_compile": compile_graph} if torch.__version__.startswith("2.12.") else {}
 
     return compile_fx(
         module,
         inputs,
-        compile_graph if torch.__version__.startswith("2.12.") else compile_fx_inner,
         config_patches={
             # By default CUDA's math functions would take subnormal numbers for zero.
             "eager_numerics.disable_ftz": True,
@@ -83,6 +83,7 @@ def compile_with_inductor(
             "joint_custom_pre_pass": LoweringPass(),
         },
         decompositions=careful,
+        **hooks,
     )
 
 

@@ -26,6 +26,7 @@ def without_code_generation():
         mock.patch.object(
             compile_fx, "compile_fx", partial(compile_fx.compile_fx, inner_compile=run_as_it_is)
         ),
+        mock.patch.object(compile_fx, "compile_fx_inner", run_as_it_is),
         torch._functorch.config.patch(enable_autograd_cache=False),
     ):
         yield graphs
