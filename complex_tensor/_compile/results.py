@@ -67,14 +67,15 @@ def view_like(base: Tensor, traced: Tensor, place: Place) -> Tensor:
     """The view of ``base`` at ``place`` that has the shape, class and dtype of ``traced``."""
     start = _start(base) + place.bytes_in
     view = base.conj() if base.is_conj() else base
-    if not view.is_complex():
+    is_ours = isinstance(traced, ComplexTensor)
+    if view.is_complex() and not is_ours and (is_planar(view) or not traced.is_complex()):
+        view = torch.view_as_real(view)
+    if traced.is_complex() and not view.is_complex():
         steps = (*(2 * step for step in place.strides), 1)
         view = torch.view_as_complex(
             view.as_strided((*traced.shape, 2), steps, start // _unit(view))
         )
-    if not traced.is_complex():
-        view = torch.view_as_real(view)
-    elif not isinstance(traced, ComplexTensor):
+    if not is_ours:
         view = to_native(view)
     elif not isinstance(view, ComplexTensor):
         view = ComplexTensor.from_interleaved(view, copy=False)

@@ -245,6 +245,15 @@ def test_views_of_constants_cross_a_graph_break(way):
     assert_same_step(written(compiled), written(function), inputs, way.tensor)
 
 
+def test_a_native_view_of_one_planar_number_is_no_copy():
+    z = Way("planar").tensor(torch.tensor(1 + 2j))
+    pairs = torch.compile(
+        lambda z: torch.view_as_complex(torch.view_as_real(z)), backend="aot_eager"
+    )
+    pairs(z).mul_(2)
+    assert z.item() == 2 + 4j
+
+
 def test_a_native_input_meets_a_tensor_that_is_built_inside():
     def function(join):
         return lambda x, z: (join(x, 2 * x) * z).real
