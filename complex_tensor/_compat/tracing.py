@@ -104,6 +104,14 @@ def is_functionalised(tensor: Tensor) -> bool:
     return isinstance(tensor, FunctionalTensor)
 
 
+def hides_conjugate(tensor: Tensor) -> bool:
+    """Whether a traced write through its conjugate has left ``tensor`` one, unknown to itself."""
+    if not isinstance(tensor, FunctionalTensor) or tensor.is_conj():
+        return False
+    torch._sync(tensor.elem)
+    return torch._from_functional_tensor(tensor.elem).is_conj()
+
+
 def refuse_graph(reason: str) -> NoReturn:
     """Have Dynamo run the code that is being compiled eagerly, or raise under ``fullgraph``."""
     from torch._dynamo.exc import SkipFrame

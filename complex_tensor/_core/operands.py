@@ -9,7 +9,7 @@ from torch import Tensor
 
 from complex_tensor._compat.autograd import in_transform
 from complex_tensor._compat.eager import holds
-from complex_tensor._compat.tracing import conjugated_literal
+from complex_tensor._compat.tracing import conjugated_literal, hides_conjugate
 from complex_tensor._core.tensor import (
     ComplexTensor,
     identity,
@@ -97,8 +97,11 @@ def as_operand(value: Any) -> Operand:
         value = value.resolve_neg()
     if not value.is_complex():
         return value
-    literal = None if isinstance(value, ComplexTensor) else conjugated_literal(value)
-    return split(value) if literal is None else literal
+    if isinstance(value, ComplexTensor):
+        return split(value)
+    if (literal := conjugated_literal(value)) is not None:
+        return literal
+    return split(value.clone() if hides_conjugate(value) else value)
 
 
 def lifted(value: Any) -> Any:

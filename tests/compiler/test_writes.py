@@ -254,6 +254,18 @@ def test_a_native_view_of_one_planar_number_is_no_copy():
     assert z.item() == 2 + 4j
 
 
+def test_a_gradient_that_was_written_through_its_conjugate(layout):
+    def function(z):
+        product, view = (z.real > 0) * z, z.mH
+        view[:, torch.tensor([1])] = 2 + 0j
+        return product, view
+
+    compiled = torch.compile(function, backend="aot_eager")
+    inputs = [randn(3, 2, requires_grad=True)]
+    way = Way(layout)
+    assert_same_step(lambda z: compiled(z * 1), lambda z: function(z * 1), inputs, way.tensor)
+
+
 def test_a_native_input_meets_a_tensor_that_is_built_inside():
     def function(join):
         return lambda x, z: (join(x, 2 * x) * z).real
