@@ -64,7 +64,8 @@ def compile_with_inductor(
             return None if None in (version, *ids) else (version, *ids)
 
     def compile_graph(*args: Any, **kwargs: Any) -> Any:
-        return compile_fx_inner(*args, **kwargs | {"get_decomp_fn": partial(dict, careful)})
+        kwargs["get_decomp_fn"] = partial(dict, careful)
+        return compile_fx_inner(*args, **kwargs)
 
     # That version's own closure for the table cannot be pickled for the cache's key.
     hooks: Any = {"inner_compile": compile_graph} if torch.__version__.startswith("2.12.") else {}
