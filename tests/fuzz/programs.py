@@ -252,6 +252,8 @@ def _extended(program, variables, rng, kind):
                 continue
             if kind == "reshape" and _misleads_native_views(step, blanks, variables):
                 continue
+            if "resize_" in step and _overlaps_itself(variables[blanks["z"]]):
+                continue  # It would grow into memory that nothing has written.
             changes = kind in ("write", "reshape", "break")
             name = f"v{len(program.statements)}"
             line = line if changes else f"{name} = {line}"
