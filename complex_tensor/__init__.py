@@ -11,9 +11,10 @@ from complex_tensor import (
 )
 from complex_tensor._adoption.convert import convert
 from complex_tensor._adoption.mode import ComplexTensorMode
+from complex_tensor._core.conversions import to_native
 from complex_tensor._core.rule_table import rule_table
 from complex_tensor._core.saving import from_saved
-from complex_tensor._core.tensor import ComplexTensor, to_native
+from complex_tensor._core.tensor import ComplexTensor
 from complex_tensor._recurrence import linear_recurrence
 from complex_tensor._rules.borrowed import set_real_kernels
 from complex_tensor._rules.fallback import FallbackWarning, set_strict

@@ -4,6 +4,7 @@ import sys
 from importlib import import_module
 
 from complex_tensor import _rules
+from complex_tensor._core.conversions import to_native
 
 _MOVED = {
     "compat": "_compat",
@@ -22,3 +23,5 @@ for _old, _new in _MOVED.items():
     _parent, _, _name = (_path := f"complex_tensor.{_old}").rpartition(".")
     sys.modules[_path] = import_module(f"complex_tensor.{_new}")
     setattr(import_module(_parent), _name, sys.modules[_path])
+
+vars(sys.modules["complex_tensor.tensor"])["to_native"] = to_native

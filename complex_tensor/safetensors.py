@@ -13,14 +13,8 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from complex_tensor._core.tensor import (
-    ComplexTensor,
-    is_planar,
-    join_values,
-    part_dtype_of,
-    split,
-    to_native,
-)
+from complex_tensor._core.conversions import to_native
+from complex_tensor._core.tensor import ComplexTensor, is_planar, join_values, part_dtype_of, split
 from complex_tensor._parts.dtypes import COMPLEX_DTYPE
 
 __all__ = ["load_file", "load_model", "save_file", "save_model"]

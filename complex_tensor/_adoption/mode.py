@@ -33,8 +33,9 @@ from complex_tensor._compat.modes import (
 from complex_tensor._compat.patching import PAIRS
 from complex_tensor._compat.state import under_mode
 from complex_tensor._compat.wrapper import stored_data
+from complex_tensor._core.conversions import repack, to_native
 from complex_tensor._core.operands import is_complex, lifted
-from complex_tensor._core.tensor import ComplexTensor, repack, to_native
+from complex_tensor._core.tensor import ComplexTensor
 from complex_tensor._rules.real_operands import with_complex_operands
 
 aten = torch.ops.aten

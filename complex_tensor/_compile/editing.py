@@ -19,7 +19,7 @@ from complex_tensor._compile.aliasing import (
     viewed_node,
 )
 from complex_tensor._compile.strides import in_order, is_dense, memory_order
-from complex_tensor._core.tensor import to_native
+from complex_tensor._core.conversions import to_native
 
 decompositions: ContextVar[Decompositions] = ContextVar("decompositions")
 

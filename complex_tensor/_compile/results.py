@@ -18,7 +18,8 @@ from complex_tensor._compat.autograd import base_of, is_writable
 from complex_tensor._compat.eager import holds, without_neg_bit
 from complex_tensor._compat.tracing import refuse_graph
 from complex_tensor._compat.wrapper import mark_as_alias
-from complex_tensor._core.tensor import ComplexTensor, is_planar, to_native
+from complex_tensor._core.conversions import to_native
+from complex_tensor._core.tensor import ComplexTensor, is_planar
 
 _OF_RESULT = "alias_of_intermediate_base_is_user_output"
 

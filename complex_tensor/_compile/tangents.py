@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 
 from complex_tensor._compat.wrapper import make_wrapper
+from complex_tensor._core.conversions import to_native
 from complex_tensor._core.operands import copy_parts, stacked, unstacked
-from complex_tensor._core.tensor import ComplexTensor, split, to_native, wrap
+from complex_tensor._core.tensor import ComplexTensor, split, wrap
 from complex_tensor._parts.layout import Split
 
 Form = tuple[bool, torch.dtype]

@@ -1,7 +1,8 @@
-"""The ``ComplexTensor`` subclass, and its conversions from and to other tensors."""
+"""The ``ComplexTensor`` subclass, and the way between it and its memory."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, cast
 
 import torch
@@ -10,8 +11,6 @@ from torch import Tensor
 from complex_tensor._compat.autograd import (
     hook_once,
     in_forward_mode,
-    is_batched_gradient,
-    is_transformed,
     may_batch_tangents,
     needs_autograd,
     recording_real_tensors,
@@ -28,6 +27,7 @@ from complex_tensor._compat.wrapper import (
     stored_data,
     stored_grad,
 )
+from complex_tensor._core.checks import check_parts, describe, other_way
 from complex_tensor._core.printing import format_tensor
 from complex_tensor._core.protocols import Protocols
 from complex_tensor._core.rule_table import plans
@@ -43,6 +43,17 @@ from complex_tensor._parts.dtypes import (
 from complex_tensor._parts.layout import Split, traced_strides
 
 _HIDDEN_BFLOAT16 = COMPLEX_DTYPE[torch.bfloat16] == torch.complex64
+
+
+class Conversions:
+    """The differentiable functions behind the methods, which ``conversions.py`` fills in.
+
+    They make ``ComplexTensor``s, so they lie above the class, as the rules in ``plans`` do.
+    """
+
+    join: Callable[..., ComplexTensor]
+    repack: Callable[..., ComplexTensor]
+    to_native: Callable[[Tensor], Tensor]
 
 
 class ComplexTensor(Protocols):
@@ -61,9 +72,9 @@ class ComplexTensor(Protocols):
 
     def __new__(cls, re: Tensor, im: Tensor = None) -> ComplexTensor:  # type: ignore[assignment]
         if im is None:
-            raise TypeError(f"ComplexTensor(re, im) takes two real tensors; {_other_way(re)}")
-        _check_parts(re=re, im=im)
-        return cast(ComplexTensor, join(re, im, planar=True))
+            raise TypeError(f"ComplexTensor(re, im) takes two real tensors; {other_way(re)}")
+        check_parts(re=re, im=im)
+        return Conversions.join(re, im, planar=True)
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         pass
@@ -76,11 +87,11 @@ class ComplexTensor(Protocols):
         With ``copy=False`` the result is a view of ``t``.
         """
         if not isinstance(t, Tensor) or not t.is_complex():
-            raise TypeError(f"t must be a complex tensor, not {_describe(t)}")
+            raise TypeError(f"t must be a complex tensor, not {describe(t)}")
         if t.layout != torch.strided:
             raise TypeError(f"t must be a dense tensor, not {t.layout}; call t.to_dense() first")
         if copy:
-            return cast(ComplexTensor, repack(t, planar=False))
+            return Conversions.repack(t, planar=False)
         if isinstance(t, ComplexTensor):
             if t._planar:
                 raise ValueError("t is planar, so it cannot be shared as pairs; pass copy=True")
@@ -91,10 +102,10 @@ class ComplexTensor(Protocols):
     @staticmethod
     def polar(abs: Tensor, angle: Tensor) -> ComplexTensor:
         """``abs · exp(i·angle)`` in the interleaved layout, for any part dtype. Differentiable."""
-        _check_parts(abs=abs, angle=angle)
+        check_parts(abs=abs, angle=angle)
         modulus, phase = (x.to(widened(x.dtype)) for x in (abs, angle))
         re, im = ((modulus * part).to(abs.dtype) for part in (phase.cos(), phase.sin()))
-        return cast(ComplexTensor, join(re, im, planar=False))
+        return Conversions.join(re, im, planar=False)
 
     def as_interleaved(self) -> Tensor:
         """A native complex tensor with these values. Differentiable.
@@ -102,18 +113,18 @@ class ComplexTensor(Protocols):
         It is a view if the layout is interleaved, and otherwise a copy. Parts in bfloat16 are
         copied to complex64.
         """
-        return to_native(self)
+        return Conversions.to_native(self)
 
     def to_planar(self) -> ComplexTensor:
         """This tensor if it is planar, and otherwise a planar copy. Differentiable."""
-        return self if self._planar else cast(ComplexTensor, repack(self, planar=True))
+        return self if self._planar else Conversions.repack(self, planar=True)
 
     def cast_parts(self, dtype: torch.dtype) -> ComplexTensor:
         """This tensor if its parts have ``dtype``, and otherwise a cast copy. Differentiable."""
         check_part_dtype(dtype, "dtype")
         if dtype == self._parts.dtype:
             return self
-        return cast(ComplexTensor, repack(self, self._planar, dtype))
+        return Conversions.repack(self, self._planar, dtype)
 
     def to(self, *args: Any, **kwargs: Any) -> Tensor:
         """As for any tensor. Given a complex tensor, it takes the dtype of that one's parts."""
@@ -162,7 +173,7 @@ class ComplexTensor(Protocols):
     @data.setter
     def data(self, value: Tensor) -> None:
         if not isinstance(value, Tensor) or not value.is_complex():
-            raise TypeError(f"data must be a complex tensor, not {_describe(value)}")
+            raise TypeError(f"data must be a complex tensor, not {describe(value)}")
         if not isinstance(value, ComplexTensor):
             value = ComplexTensor.from_interleaved(value.detach(), copy=False)
         set_wrapper_data(self, value)
@@ -268,110 +279,21 @@ def is_planar(z: Tensor) -> bool:
     return isinstance(z, ComplexTensor) and z._planar
 
 
-@in_graph
-def to_native(x: Tensor) -> Tensor:
-    """``x.as_interleaved()`` for any tensor, also inside ``torch.func`` transforms.
-
-    Real and native complex tensors are returned as they are.
-    """
-    if not isinstance(x, Tensor):
-        raise TypeError(f"x must be a tensor, not {_describe(x)}")
-    if not x.is_complex() or not (isinstance(x, ComplexTensor) or is_transformed(x)):
-        return x
-    if x.is_conj():
-        return to_native(x.conj()).conj()
-    if isinstance(x, ComplexTensor) and (x._planar or x.part_dtype == torch.bfloat16):
-        x = repack(x, False, torch.float32 if x.part_dtype == torch.bfloat16 else None)
-    pairs = torch.view_as_real(x)
-    if is_transformed(pairs):
-        if pairs.dtype == torch.bfloat16:
-            pairs = pairs.float()
-        return torch.complex(*pairs.unbind(-1))
-    return torch.view_as_complex(pairs)
-
-
-@in_graph
-def join(re: Tensor, im: Tensor, planar: bool) -> Tensor:
-    """A new ``ComplexTensor`` in the given layout. Differentiable."""
-    if is_batched_gradient(re) or is_batched_gradient(im):
-        return torch.view_as_complex(torch.stack((re, im), -1))
-    if needs_autograd(re, im):
-        return _Join.apply(*torch.broadcast_tensors(re, im), planar)
-    return join_values(re, im, planar)
-
-
 def join_values(re: Tensor, im: Tensor, planar: bool) -> ComplexTensor:
     """``join`` for use below autograd."""
     (result,) = evaluate(Pair, (re.resolve_neg(), im.resolve_neg()), re.dtype, planar)
     return wrap(*result)
 
 
-@in_graph
-def repack(z: Tensor, planar: bool, dtype: torch.dtype | None = None) -> Tensor:
-    """A ``ComplexTensor`` copy of any complex tensor, by layout and part dtype. Differentiable."""
-    if is_batched_gradient(z):
-        return z.to(COMPLEX_DTYPE[dtype] if dtype else z.dtype, copy=True)
-    if needs_autograd(z):
-        return _Repack.apply(z, planar, dtype)
-    return _Repack.forward(z, planar, dtype)
+def repack_values(z: Tensor, planar: bool, dtype: torch.dtype | None = None) -> ComplexTensor:
+    """``repack`` for use below autograd."""
+    source = split(z.resolve_neg())
+    (result,) = evaluate(identity, (source,), dtype or source.parts.dtype, planar)
+    return wrap(*result)
 
 
 def identity(z: Pair) -> Pair:
     return z
-
-
-class _Join(torch.autograd.Function):
-    @staticmethod
-    def forward(re: Tensor, im: Tensor, planar: bool) -> ComplexTensor:
-        return join_values(re, im, planar and not may_batch_tangents())
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: Any, output: Tensor) -> None:
-        ctx.planar = inputs[2]
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:
-        re, im = torch.view_as_real(grad.resolve_conj()).unbind(-1)
-        return re, im, None
-
-    @staticmethod
-    def jvp(ctx: Any, re: Tensor, im: Tensor, _: None) -> Tensor:
-        return join(re, im, ctx.planar)
-
-    @staticmethod
-    def vmap(info: Any, dims: Any, re: Tensor, im: Tensor, planar: bool) -> tuple[Tensor, int]:
-        re, im = (
-            part.expand(info.batch_size, *part.shape) if dim is None else part.movedim(dim, 0)
-            for part, dim in zip((re, im), dims, strict=False)
-        )
-        return join(re, im, planar), 0
-
-
-class _Repack(torch.autograd.Function):
-    @staticmethod
-    def forward(z: Tensor, planar: bool, dtype: torch.dtype | None) -> ComplexTensor:
-        source, planar = split(z.resolve_neg()), planar and not may_batch_tangents()
-        (result,) = evaluate(identity, (source,), dtype or source.parts.dtype, planar)
-        return wrap(*result)
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: Any, output: Tensor) -> None:
-        z, *ctx.target = inputs
-        ctx.native = not isinstance(z, ComplexTensor)
-        ctx.source = (is_planar(z), part_dtype_of(z))
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
-        grad = repack(grad, *ctx.source)
-        return to_native(grad) if ctx.native else grad, None, None
-
-    @staticmethod
-    def jvp(ctx: Any, tangent: Tensor, *_: None) -> Tensor:
-        return repack(tangent, *ctx.target)
-
-    @staticmethod
-    def vmap(info: Any, dims: Any, z: Tensor, *target: Any) -> tuple[Tensor, int]:
-        return repack(z, *target), dims[0]
 
 
 def _keep_gradients_wide(args: Any) -> None:
@@ -412,42 +334,4 @@ def _for_forward_mode(op: OpOverload, result: Any) -> Any:
     is_new = not any(each.alias_info for each in schema_of(op).returns)
     if not is_new or op in _WITH_GIVEN_STRIDES or not may_batch_tangents():
         return result
-    return tree_map(lambda x: _Repack.forward(x, False, None) if is_planar(x) else x, result)
-
-
-def _describe(value: object) -> str:
-    return f"a {value.dtype} tensor" if isinstance(value, Tensor) else type(value).__name__
-
-
-def _other_way(value: object) -> str:
-    """The call that makes a ``ComplexTensor`` of ``value`` alone."""
-    x = "x" if isinstance(value, Tensor) else "torch.as_tensor(x)"
-    if "complex" in str(getattr(value, "dtype", "complex")):
-        return f"for complex values call ComplexTensor.from_interleaved({x})"
-    if getattr(value, "shape", ())[-1:] == (2,):
-        return f"for pairs of shape (..., 2) call ComplexTensor(*{x}.unbind(-1))"
-    return f"for real values call ComplexTensor({x}, torch.zeros_like({x}))"
-
-
-def _check_parts(**parts: Tensor) -> None:
-    (first, re), (second, im) = parts.items()
-    for name, part in parts.items():
-        if not isinstance(part, Tensor):
-            raise TypeError(
-                f"{name} must be a real tensor, not {_describe(part)}; see torch.as_tensor"
-            )
-        check_part_dtype(part.dtype, name)
-        if part.layout != torch.strided:
-            raise TypeError(f"{name} must be a dense tensor, not {part.layout}")
-    if re.dtype != im.dtype:
-        raise TypeError(f"{first} and {second} must have one dtype, not {re.dtype} and {im.dtype}")
-    if re.device != im.device:
-        raise ValueError(
-            f"{first} and {second} must be on one device, not {re.device} and {im.device}"
-        )
-    if any(
-        m != n and m != 1 and n != 1 for m, n in zip(re.shape[::-1], im.shape[::-1], strict=False)
-    ):
-        raise ValueError(
-            f"{first} {tuple(re.shape)} and {second} {tuple(im.shape)} do not broadcast"
-        )
+    return tree_map(lambda x: repack_values(x, False) if is_planar(x) else x, result)

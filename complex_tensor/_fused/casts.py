@@ -9,8 +9,9 @@ from torch import Tensor
 from complex_tensor._compat.autocast import autocast_policy
 from complex_tensor._compat.dispatch import OpOverload
 from complex_tensor._compat.products import is_any_autocast_enabled
+from complex_tensor._core.conversions import repack
 from complex_tensor._core.operands import Form, form_of, visible_part_dtype
-from complex_tensor._core.tensor import is_planar, repack
+from complex_tensor._core.tensor import is_planar
 
 
 def product_form(tensors: Sequence[Any]) -> Form:

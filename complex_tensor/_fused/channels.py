@@ -13,8 +13,9 @@ from torch import Tensor
 
 from complex_tensor._compat.autograd import is_batched_gradient
 from complex_tensor._compat.eager import TRANSFORMS, holds, is_watched
+from complex_tensor._core.conversions import join
 from complex_tensor._core.operands import copy_parts
-from complex_tensor._core.tensor import ComplexTensor, identity, join, wrap
+from complex_tensor._core.tensor import ComplexTensor, identity, wrap
 from complex_tensor._fused.replay import Function, Replayer
 from complex_tensor._kernels.pointwise import evaluate
 from complex_tensor._kernels.runtime import can_launch

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from complex_tensor._compat.state import with_grad
+from complex_tensor._core.conversions import join
 from complex_tensor._core.operands import Form
-from complex_tensor._core.tensor import join
 from complex_tensor._formulas.pair import Pair, Value
 from complex_tensor._parts.dtypes import widened
 from complex_tensor._parts.layout import Blank

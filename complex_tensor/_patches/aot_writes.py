@@ -10,8 +10,9 @@ from complex_tensor._compat.patching import TRACING
 from complex_tensor._compat.tracing import refuse_graph
 from complex_tensor._compile.results import memory_of, with_known_views, with_places
 from complex_tensor._compile.strides import is_dense
+from complex_tensor._core.conversions import to_native
 from complex_tensor._core.operands import is_complex
-from complex_tensor._core.tensor import ComplexTensor, to_native
+from complex_tensor._core.tensor import ComplexTensor
 
 _AOT = "torch._functorch._aot_autograd."
 _TESTS = "tests/compiler/test_writes.py::"

@@ -9,7 +9,8 @@ from torch import Tensor
 from complex_tensor._compat.dispatch import tree_map
 from complex_tensor._compat.imports import when_imported
 from complex_tensor._compat.patching import TENSORS
-from complex_tensor._core.tensor import ComplexTensor, split, to_native
+from complex_tensor._core.conversions import to_native
+from complex_tensor._core.tensor import ComplexTensor, split
 
 
 @TENSORS.patch(

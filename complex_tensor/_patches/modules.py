@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from complex_tensor._compat.dispatch import INTERCEPT_KEYS
 from complex_tensor._compat.patching import TENSORS
 from complex_tensor._compat.state import without_grad
-from complex_tensor._core.tensor import ComplexTensor, join
+from complex_tensor._core.conversions import join
+from complex_tensor._core.tensor import ComplexTensor
 from complex_tensor._parts.dtypes import PART_DTYPE, check_part_dtype
 
 Conversion = Callable[[Tensor], Tensor]

@@ -16,8 +16,9 @@ from complex_tensor._compat.dispatch import (
     tree_map,
 )
 from complex_tensor._compat.eager import holds
+from complex_tensor._core.conversions import repack
 from complex_tensor._core.operands import is_complex, result_is_planar
-from complex_tensor._core.tensor import ComplexTensor, is_planar, part_dtype_of, repack
+from complex_tensor._core.tensor import ComplexTensor, is_planar, part_dtype_of
 from complex_tensor._parts.dtypes import promote, widened
 from complex_tensor._rules.register import register
 from complex_tensor._rules.variants import check_cast, out_names, resize_out

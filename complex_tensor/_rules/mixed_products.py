@@ -12,8 +12,9 @@ from torch import Tensor
 
 from complex_tensor._compat.autograd import needs_autograd
 from complex_tensor._compat.dispatch import OpOverload, intercept
+from complex_tensor._core.conversions import join
 from complex_tensor._core.operands import result_is_planar
-from complex_tensor._core.tensor import is_planar, join, part_dtype_of
+from complex_tensor._core.tensor import is_planar, part_dtype_of
 from complex_tensor._fused.casts import autocast_dtype, product_form, with_dtype
 from complex_tensor._fused.channels import as_channels, from_channels
 from complex_tensor._ops.matmul.op import Linear

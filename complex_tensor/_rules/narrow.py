@@ -18,7 +18,8 @@ from complex_tensor._compat.dispatch import (
 from complex_tensor._compat.eager import has_memory, holds
 from complex_tensor._compat.products import is_any_autocast_enabled
 from complex_tensor._compat.wrapper import BCOMPLEX32
-from complex_tensor._core.tensor import ComplexTensor, is_planar, part_dtype_of, repack
+from complex_tensor._core.conversions import repack
+from complex_tensor._core.tensor import ComplexTensor, is_planar, part_dtype_of
 from complex_tensor._parts.dtypes import promote
 from complex_tensor._rules.composites import Proceed, in_float32
 

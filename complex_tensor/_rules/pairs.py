@@ -21,7 +21,8 @@ from complex_tensor._compat.autograd import (
 from complex_tensor._compat.dispatch import intercept
 from complex_tensor._compat.eager import has_memory, holds, is_watched
 from complex_tensor._compat.patching import PAIRS
-from complex_tensor._core.tensor import ComplexTensor, join, split, wrap
+from complex_tensor._core.conversions import join
+from complex_tensor._core.tensor import ComplexTensor, split, wrap
 from complex_tensor._parts.layout import empty_parts
 from complex_tensor._rules.register import rule
 

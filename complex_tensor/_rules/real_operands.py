@@ -13,8 +13,8 @@ from torch import Tensor
 from complex_tensor._compat.autograd import in_forward_mode
 from complex_tensor._compat.dispatch import OpOverload, intercept, schema_of, tree_leaves, tree_map
 from complex_tensor._compat.transforms import intercept_in_transforms, is_differentiated, unwrapped
+from complex_tensor._core.conversions import join
 from complex_tensor._core.operands import is_complex, result_is_planar
-from complex_tensor._core.tensor import join
 from complex_tensor._rules.indexing import fills_mask
 
 aten = torch.ops.aten

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from complex_tensor._compat.dispatch import OpOverload, intercept, tree_leaves, tree_map
+from complex_tensor._core.conversions import join
 from complex_tensor._core.operands import result_is_planar
-from complex_tensor._core.tensor import join
 
 aten = torch.ops.aten
 

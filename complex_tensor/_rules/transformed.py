@@ -20,8 +20,8 @@ from complex_tensor._compat.transforms import (
     is_differentiated,
     unwrapped,
 )
+from complex_tensor._core.conversions import join
 from complex_tensor._core.operands import result_is_planar
-from complex_tensor._core.tensor import join
 
 aten = torch.ops.aten
 

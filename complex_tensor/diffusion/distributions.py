@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution, constraints, register_kl
 
+from complex_tensor._core.conversions import join
 from complex_tensor._core.operands import is_complex, result_dtype
-from complex_tensor._core.tensor import join
 from complex_tensor._fused.linear_maps import like_parts
 
 

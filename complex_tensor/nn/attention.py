@@ -11,7 +11,8 @@ from torch import Tensor, nn
 from complex_tensor import diffusion
 from complex_tensor._compat.eager import MODES, TRANSFORMS, current_cuda_stream, is_watched
 from complex_tensor._compat.state import inference_mode
-from complex_tensor._core.tensor import ComplexTensor, join, part_dtype_of
+from complex_tensor._core.conversions import join
+from complex_tensor._core.tensor import ComplexTensor, part_dtype_of
 from complex_tensor._parts.dtypes import widened
 from complex_tensor.nn.linear import Linear
 from complex_tensor.nn.module import Complexified, uniform_

@@ -7,7 +7,8 @@ from torch import Tensor, nn
 
 from complex_tensor import diffusion
 from complex_tensor._compat.tracing import in_graph
-from complex_tensor._core.tensor import join, part_dtype_of
+from complex_tensor._core.conversions import join
+from complex_tensor._core.tensor import part_dtype_of
 from complex_tensor._fused.channels import as_channels, from_channels
 from complex_tensor._fused.replay import replayed
 from complex_tensor.nn.activation import GELU, SiLU

@@ -12,7 +12,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from complex_tensor._core.tensor import ComplexTensor, to_native
+from complex_tensor._core.conversions import to_native
+from complex_tensor._core.tensor import ComplexTensor
 from complex_tensor._fused.entry import public
 from complex_tensor._fused.fusion_op import run
 from complex_tensor._fused.linear_maps import like_parts

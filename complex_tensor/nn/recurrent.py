@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from complex_tensor._compat.tracing import in_graph
+from complex_tensor._core.conversions import join
 from complex_tensor._core.operands import visible_part_dtype
-from complex_tensor._core.tensor import join
 from complex_tensor._fused.casts import with_dtype
 from complex_tensor._fused.channels import as_channels, from_channels
 from complex_tensor._ops.scan.op import Recurrence

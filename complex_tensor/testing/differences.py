@@ -9,7 +9,8 @@ from torch import Tensor
 from torch.autograd import forward_ad, gradcheck, gradgradcheck
 from torch.autograd.gradcheck import GradcheckError
 
-from complex_tensor._core.tensor import ComplexTensor, repack
+from complex_tensor._core.conversions import repack
+from complex_tensor._core.tensor import ComplexTensor
 from complex_tensor.testing.jacobians import jacobians
 from complex_tensor.testing.values import Call, exact, gradients, random_like, relative_error
 

@@ -1,12 +1,13 @@
 """Programs and files of every release keep working. Each folder here was written by one."""
 
 import json
+import pickle
 from pathlib import Path
 
 import pytest
 import torch
 
-from complex_tensor import safetensors
+from complex_tensor import safetensors, to_native
 from tests.released import contents, interface
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/names.jsonl"))
@@ -112,3 +113,7 @@ def test_saved_weights_load_into_new_layers(release):
     for name, (_, inputs, expected) in _models(release).items():
         found = contents.results(layers[name], inputs)
         torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4, msg=name)
+
+
+def test_a_pickled_reference_to_a_conversion_loads():
+    assert pickle.loads(b"ccomplex_tensor.tensor\nto_native\n.") is to_native

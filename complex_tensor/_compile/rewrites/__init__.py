@@ -23,8 +23,9 @@ from complex_tensor._compat.autograd import needs_autograd
 from complex_tensor._compat.dispatch import tree_leaves, tree_map
 from complex_tensor._compat.graphs import Decompositions, example_of
 from complex_tensor._compile.editing import laid_out_as, tracing_with
+from complex_tensor._core.conversions import to_native
 from complex_tensor._core.operands import is_complex
-from complex_tensor._core.tensor import ComplexTensor, to_native
+from complex_tensor._core.tensor import ComplexTensor
 
 
 @cache

@@ -16,9 +16,9 @@ from complex_tensor._compat.graphs import known_to_be, usual, usual_size, value_
 from complex_tensor._compile.aliasing import viewed_node
 from complex_tensor._compile.editing import replace
 from complex_tensor._compile.strides import in_order, memory_order
+from complex_tensor._core.conversions import to_native
 from complex_tensor._core.operands import is_complex
 from complex_tensor._core.rule_table import implementations
-from complex_tensor._core.tensor import to_native
 
 aten = torch.ops.aten
 

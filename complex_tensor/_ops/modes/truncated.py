@@ -12,8 +12,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from complex_tensor._core.conversions import repack, to_native
 from complex_tensor._core.operands import form_of, wrap_dims
-from complex_tensor._core.tensor import ComplexTensor, repack, to_native
+from complex_tensor._core.tensor import ComplexTensor
 from complex_tensor._fused.entry import public
 from complex_tensor._ops.modes.transform import Axis, partial_transform, with_methods
 from complex_tensor._parts.dtypes import widened
