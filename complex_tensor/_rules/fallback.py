@@ -87,12 +87,16 @@ def from_native(result: Tensor, planar: bool, dtype: torch.dtype | None) -> Tens
     return wrap(*values)
 
 
-def call_native(op: OpOverload, *args: Any, **kwargs: Any) -> Any:
+def call_native(op: OpOverload, *args: Any, resolve_conj: bool = False, **kwargs: Any) -> Any:
     """Run torch's own kernel on interleaved operands, with 16-bit parts widened to float32."""
     note_path("native")
     tensors = [x for x in tree_leaves((args, kwargs)) if is_complex(x)]
     planar, dtype = result_is_planar(tensors), promote(map(part_dtype_of, tensors))
-    natives = {id(z): native_values(z) for z in tensors if isinstance(z, ComplexTensor)}
+    natives = {
+        id(z): native_values(z, resolve_conj)
+        for z in tensors
+        if isinstance(z, ComplexTensor) or (resolve_conj and z.is_conj())
+    }
     native_args, native_kwargs = tree_map(lambda x: natives.get(id(x), x), (args, kwargs))
     results = as_rule(op)(*native_args, **native_kwargs)
 

@@ -10,17 +10,12 @@ from torch import Tensor
 from complex_tensor._compat.dispatch import (
     OpOverload,
     schema_of,
-    tree_leaves,
-    tree_map,
-    written_tensors,
 )
 from complex_tensor._compat.ops import if_present
-from complex_tensor._core.operands import copy_parts, result_dtype
+from complex_tensor._core.operands import result_dtype
 from complex_tensor._core.rule_table import Rule, add_rule
-from complex_tensor._core.tensor import split, wrap
 from complex_tensor._parts.dtypes import COMPLEX_DTYPE, widened
 from complex_tensor._rules.fallback import call_native
-from complex_tensor._rules.writes import resize, write
 
 _PRODUCTS = {"mm", "bmm", "mv", "addmm", "addmv", "baddbmm", "_sparse_addmm"}
 _ALSO_SPARSE = {"add", "sub", "mul", "div", *_PRODUCTS}
@@ -40,25 +35,13 @@ def _is_sparse(x: Any) -> bool:
     return isinstance(x, Tensor) and x.layout is not torch.strided
 
 
-def _resolved(z: Tensor) -> Tensor:
-    memory = split(z)
-    return wrap(copy_parts(memory, memory.planar), memory.planar)
-
-
 def _call_sparse(op: OpOverload, *args: Any, **kwargs: Any) -> Any:
     if _name(op) in _PRODUCTS:
         # As in our dense products, a real factor is promoted.
         dtype = COMPLEX_DTYPE[widened(result_dtype(args))]
         args = tuple(x.to(dtype) if _is_sparse(x) and not x.is_complex() else x for x in args)
     # Some sparse kernels ignore the conjugate bit, of an operand and of their target.
-    conjugates = [x for x in tree_leaves((args, kwargs)) if isinstance(x, Tensor) and x.is_conj()]
-    copies = {id(z): _resolved(z) for z in conjugates}
-    resolved, options = tree_map(lambda x: copies.get(id(x), x), (args, kwargs))
-    result = call_native(op, *resolved, **options)
-    for z in written_tensors(op, args, kwargs):
-        if id(z) in copies:
-            return write(resize(z, result.shape), result)
-    return result
+    return call_native(op, *args, resolve_conj=True, **kwargs)
 
 
 def takes_sparse(op: OpOverload) -> bool:
