@@ -89,21 +89,12 @@ def save_model(
 def load_model(model: nn.Module, filename: FileName) -> None:
     """Copy a file's values into ``model``, which is left as it was unless the whole file fits."""
     loaded, wanted = load_file(filename), model.state_dict()
-    # Of tied weights, safetensors' own `save_model` keeps one name.
-    tied = {_place(wanted[name]): tensor for name, tensor in loaded.items() if name in wanted}
-    loaded |= {
-        name: tied[_place(x)]
-        for name, x in wanted.items()
-        if name not in loaded and _place(x) in tied
-    }
-    # A weight that is a slice of another is loaded with that one.
-    filled = {
-        _memory(x).untyped_storage() for n, x in wanted.items() if n in loaded and _is_whole(x)
-    }
+    # Of weights that share memory, safetensors' own `save_model` keeps one that covers the others.
+    filled = {_region(x) for name, x in wanted.items() if name in loaded}
     problems = [
         f"{name!r} is missing"
         for name, x in wanted.items()
-        if name not in loaded and _memory(x).untyped_storage() not in filled
+        if filled.isdisjoint((_region(x), _memory(x).untyped_storage()))
     ]
     for name, tensor in loaded.items():
         if name not in wanted:
@@ -119,16 +110,13 @@ def _memory(tensor: Tensor) -> Tensor:
     return split(tensor).parts if tensor.is_complex() else tensor
 
 
-def _is_whole(tensor: Tensor) -> bool:
+def _region(tensor: Tensor) -> object:
+    """The storage if ``tensor`` is all of it, and otherwise its place in that."""
     memory = _memory(tensor)
-    return memory.nbytes == memory.untyped_storage().nbytes()
-
-
-def _place(tensor: Tensor) -> object:
-    """Equal for tensors that are the same view of one memory."""
-    memory = _memory(tensor)
-    geometry = (memory.dtype, memory.shape, memory.stride(), memory.storage_offset())
-    return memory.untyped_storage(), tensor.is_conj(), *geometry
+    storage = memory.untyped_storage()
+    if memory.nbytes == storage.nbytes():
+        return storage
+    return storage, memory.dtype, memory.shape, memory.stride(), memory.storage_offset()
 
 
 def _describe(tensor: Tensor) -> str:

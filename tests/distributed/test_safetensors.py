@@ -146,3 +146,18 @@ def test_a_weight_that_is_a_slice_of_another_is_loaded_with_it(tmp_path):
     save_file({"rows": model["rows"]}, tmp_path / "w")
     with pytest.raises(ValueError, match="'whole' is missing"):
         load_model(fresh, tmp_path / "w")
+
+
+def test_tied_slices_need_one_name_and_other_slices_their_own(layout, tmp_path):
+    def slices():
+        whole = ours(randn(4, 2), layout)
+        views = {"top": whole[:2], "same": whole[:2], "bottom": whole[2:]}
+        return nn.ParameterDict({name: nn.Parameter(x) for name, x in views.items()})
+
+    model, fresh = slices(), slices()
+    save_file({"top": model["top"], "bottom": model["bottom"]}, tmp_path / "w")
+    load_model(fresh, tmp_path / "w")
+    assert_same_weights(fresh, model)
+    save_file({"top": model["top"]}, tmp_path / "w")
+    with pytest.raises(ValueError, match=r"fit: 'bottom' is missing$"):
+        load_model(fresh, tmp_path / "w")
