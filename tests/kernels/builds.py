@@ -11,10 +11,7 @@ from triton.runtime.jit import mangle_type
 from complex_tensor._core.rule_table import forget_plans
 from complex_tensor._kernels import runtime
 from complex_tensor._kernels.pointwise import dispatch
-
-H100 = 90
-#: By compute capability, the most bytes that one block may have: A100, Ada, Hopper and RTX 50.
-SHARED_MEMORY = {80: 163 * 1024, 89: 99 * 1024, H100: 227 * 1024, 120: 99 * 1024}
+from tests.kernels.cards import H100, SHARED_MEMORY
 
 
 def target(card):

@@ -14,8 +14,9 @@ import pytest
 import torch
 
 from complex_tensor._kernels import cuda_libraries, nvrtc
+from tests.kernels.cards import SHARED_MEMORY
 
-ARCHITECTURES = ("sm_80", "sm_89", "sm_90", "sm_120")
+ARCHITECTURES = tuple(f"sm_{card}" for card in SHARED_MEMORY)
 
 _HERE = Path(__file__).parent
 _FLAGS = ("-std=c++17", "-shared", "-fPIC", "-w", "-fno-strict-aliasing", "-fcf-protection=none")
