@@ -25,7 +25,7 @@ class Format(NamedTuple):
     """The largest integer whose exponential is finite."""
 
 
-_FORMATS = {
+FORMATS = {
     torch.float32: Format(24, 2.0**-23, 2.0**60, 90, 88.0),
     torch.float64: Format(53, 2.0**-52, 2.0**500, 600, 709.0),
 }
@@ -38,7 +38,7 @@ Pieces = dict[torch.dtype, tuple[float, float, float]]
 def _pieces(decimal: str) -> Pieces:
     constant = Fraction(decimal)
     pieces = {}
-    for dtype, form in _FORMATS.items():
+    for dtype, form in FORMATS.items():
         unit = Fraction(2) ** (math.frexp(constant)[1] - form.digits // 2)
         upper = round(constant / unit) * unit
         unit /= 2 ** (form.digits // 2)
@@ -52,9 +52,9 @@ LN2 = _pieces("0.693147180559945309417232121458176568076")
 
 
 def format_of(x: Tensor) -> Format:
-    if x.dtype not in _FORMATS:
+    if x.dtype not in FORMATS:
         raise TypeError(f"formulas compute in float32 or float64, but x has dtype {x.dtype}")
-    return _FORMATS[x.dtype]
+    return FORMATS[x.dtype]
 
 
 def choose(condition: Tensor, yes: float, no: float, like: Tensor) -> Tensor:

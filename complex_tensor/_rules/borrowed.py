@@ -20,7 +20,7 @@ from complex_tensor._compat.ops import if_present
 from complex_tensor._compat.wrapper import shares_storage
 from complex_tensor._core.rule_table import forget_plans
 from complex_tensor._core.tensor import ComplexTensor, split, wrap
-from complex_tensor._formulas.real import format_of
+from complex_tensor._formulas.real import FORMATS, format_of
 from complex_tensor._kernels import runtime
 from complex_tensor._kernels.paths import note_path
 from complex_tensor._parts.layout import Split
@@ -179,7 +179,8 @@ def _is_moderate(z: Any) -> bool:
     """Whether no part's square overflows or underflows; for a number, in float32."""
     if isinstance(z, Tensor):
         return runtime.values_pass(_are_moderate, torch.view_as_real(z))
-    return all(x == 0 or 2.0**-60 < abs(x) < 2.0**60 for x in (z.real, z.imag))
+    limit = FORMATS[torch.float32].square_limit
+    return all(x == 0 or 1 / limit < abs(x) < limit for x in (z.real, z.imag))
 
 
 def _are_moderate(parts: Tensor) -> bool:
