@@ -19,7 +19,7 @@ from complex_tensor._compat.eager import holds, without_neg_bit
 from complex_tensor._compat.tracing import refuse_graph
 from complex_tensor._compat.wrapper import mark_as_alias
 from complex_tensor._core.conversions import to_native
-from complex_tensor._core.tensor import ComplexTensor, is_planar
+from complex_tensor._core.tensor import ComplexTensor, is_planar, parts_or_self
 
 _OF_RESULT = "alias_of_intermediate_base_is_user_output"
 
@@ -89,7 +89,7 @@ def view_like(base: Tensor, traced: Tensor, place: Place) -> Tensor:
 
 
 def memory_of(x: Tensor) -> torch.UntypedStorage:
-    return (x._parts if isinstance(x, ComplexTensor) else x).untyped_storage()
+    return parts_or_self(x).untyped_storage()
 
 
 def with_known_views(results: Sequence[Any], inputs: Sequence[Any]) -> list[Any]:

@@ -268,6 +268,11 @@ def split(z: Tensor) -> Split:
     return Split(torch.view_as_real(z.conj() if conj else z).movedim(-1, 0), False, conj)
 
 
+def parts_or_self(x: Tensor) -> Tensor:
+    """The tensor that holds the memory of ``x``."""
+    return x._parts if type(x) is ComplexTensor else x
+
+
 def part_dtype_of(x: Tensor) -> torch.dtype:
     """The dtype of the parts of any complex tensor, or the dtype of a real one."""
     if isinstance(x, ComplexTensor):
@@ -303,7 +308,7 @@ def _keep_gradients_wide(args: Any) -> None:
     """
     for x in args:
         if isinstance(x, Tensor) and x.requires_grad and x.dtype is torch.complex64:
-            parts = x._parts if isinstance(x, ComplexTensor) else x
+            parts = parts_or_self(x)
             if parts.dtype is not torch.bfloat16 and type(parts) in (Tensor, torch.nn.Parameter):
                 hook_once(x, _widened_gradient)
 

@@ -17,7 +17,7 @@ from complex_tensor._core.operands import (
     result_dtype,
     visible_part_dtype,
 )
-from complex_tensor._core.tensor import ComplexTensor, split
+from complex_tensor._core.tensor import parts_or_self, split
 from complex_tensor._formulas.pair import Pair
 from complex_tensor._fused.contract import FusedOp
 from complex_tensor._fused.fusion import (
@@ -207,7 +207,7 @@ def run_into(
 
 def constant_beside(x: Tensor, key: Hashable, make: Callable[[], Tensor]) -> Tensor:
     """``make()``, as an operand that goes with ``x``. On a GPU it is made once for a ``key``."""
-    return constant(key, make, x._parts if type(x) is ComplexTensor else x)
+    return constant(key, make, parts_or_self(x))
 
 
 def _check_out_dtype(name: str, out: Tensor, dtype: torch.dtype, is_complex: bool) -> None:

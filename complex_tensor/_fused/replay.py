@@ -27,7 +27,7 @@ from complex_tensor._compat.products import is_any_autocast_enabled
 from complex_tensor._compat.tracing import standing_for
 from complex_tensor._compat.wrapper import shares_storage
 from complex_tensor._core.rule_table import epoch
-from complex_tensor._core.tensor import ComplexTensor
+from complex_tensor._core.tensor import ComplexTensor, parts_or_self
 from complex_tensor._fused.recording import OtherValues, Recording, Unrepeatable
 from complex_tensor._kernels.cache import BoundedCache, tensor_signature
 from complex_tensor._kernels.paths import note_path, record_paths
@@ -84,9 +84,9 @@ class Replayer:
         if type(record) is not _Record:
             if record is False or (self.writes and _share_memory(tensors)):
                 return function(*args, **kwargs)
-            if len({id(_memory(x)) for x in tensors}) < len(tensors):
+            if len({id(parts_or_self(x)) for x in tensors}) < len(tensors):
                 # A record of `z * z` reads one operand twice, and so serves no other call.
-                ids = [*map(id, tensors), *(id(_memory(x)) for x in tensors)]
+                ids = [*map(id, tensors), *(id(parts_or_self(x)) for x in tensors)]
                 record = self.records.get(signature := (signature, *map(ids.index, ids)))
             if type(record) is not _Record:
                 return self._learn(signature, record, tensors, lambda: function(*args, **kwargs))
@@ -126,10 +126,10 @@ class Replayer:
     def _learn(self, signature: Any, seen: Any, tensors: list[Any], run: Callable[[], Any]) -> Any:
         if not seen:
             if seen is None:
-                usable = bool(tensors) and all(has_memory(_memory(x)) for x in tensors)
+                usable = bool(tensors) and all(has_memory(parts_or_self(x)) for x in tensors)
                 self.records.remember(signature, usable)
             return run()
-        memories = list(map(_memory, tensors))
+        memories = list(map(parts_or_self, tensors))
         # A replayed op would meet autocast, which the recorded one had left behind.
         recording = Recording(tensors, memories, not is_any_autocast_enabled(), self.below_autograd)
         with record_paths() as noted:
@@ -151,7 +151,7 @@ class Replayer:
             not recording.is_complete
             or not recording.written_inputs() <= {target}
             or (self.writes and self.below_autograd and target is None)
-            or not recording.has_inputs(list(map(_memory, tensors)))
+            or not recording.has_inputs(list(map(parts_or_self, tensors)))
         ):
             raise Unrepeatable
         return target
@@ -166,7 +166,7 @@ class Replayer:
         for position, x in enumerate(tensors):
             if x is result:
                 return f"a{position}"
-        if not isinstance(result, Tensor) or type(memory := _memory(result)) is not Tensor:
+        if not isinstance(result, Tensor) or type(memory := parts_or_self(result)) is not Tensor:
             raise Unrepeatable
         base = recording.viewed_input(memory)
         if base is not None and not (
@@ -241,10 +241,6 @@ def _stand_in(z: Any) -> object:
         _stand_ins.remember(signature, found := object())
     z._signature = found
     return found
-
-
-def _memory(x: Tensor) -> Tensor:
-    return x._parts if type(x) is ComplexTensor else x
 
 
 def _share_memory(tensors: Sequence[Tensor]) -> bool:

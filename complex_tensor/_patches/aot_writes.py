@@ -12,14 +12,14 @@ from complex_tensor._compile.results import memory_of, with_known_views, with_pl
 from complex_tensor._compile.strides import is_dense
 from complex_tensor._core.conversions import to_native
 from complex_tensor._core.operands import is_complex
-from complex_tensor._core.tensor import ComplexTensor
+from complex_tensor._core.tensor import ComplexTensor, parts_or_self
 
 _AOT = "torch._functorch._aot_autograd."
 _TESTS = "tests/compiler/test_writes.py::"
 
 
 def _storage(x: Tensor) -> int:
-    return torch._C._storage_address(x._parts if type(x) is ComplexTensor else x)  # type: ignore[attr-defined]
+    return torch._C._storage_address(parts_or_self(x))  # type: ignore[attr-defined]
 
 
 def _has_storage(x: Any) -> bool:
@@ -110,7 +110,7 @@ def _obstacle(inputs: list[Any], metadata: Any) -> str | None:
         kinds = {view.raw_type for view in views if view.base_idx == position}
         is_viewed_copy = kinds and ComplexTensor in (type(x), *kinds)
         # Such a view comes from a dense copy, and is taken anew by its strides.
-        if is_viewed_copy and not is_dense(x._parts if isinstance(x, ComplexTensor) else x):
+        if is_viewed_copy and not is_dense(parts_or_self(x)):
             return "it writes to a slice of a ComplexTensor, and returns a view of that"
         memory = StorageWeakRef(memory_of(x))
         sharers = [each for each in tensors if StorageWeakRef(memory_of(each)) == memory]

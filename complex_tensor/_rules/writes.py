@@ -18,7 +18,7 @@ from complex_tensor._compat.wrapper import (
 from complex_tensor._core.operands import copy_parts, parts_of
 from complex_tensor._core.reshaping import plane_and_room
 from complex_tensor._core.rule_table import implementations
-from complex_tensor._core.tensor import ComplexTensor, identity, split, wrap
+from complex_tensor._core.tensor import ComplexTensor, identity, parts_or_self, split, wrap
 from complex_tensor._formulas.composite import padded
 from complex_tensor._kernels.pointwise import evaluate
 from complex_tensor._kernels.runtime import forbid_replay
@@ -64,7 +64,7 @@ def show_writes(targets: Sequence[Tensor]) -> None:
     wrote so, and leaves the write out of the backward pass.
     """
     for target in targets if torch.is_grad_enabled() else ():
-        memory = target._parts if isinstance(target, ComplexTensor) else target
+        memory = parts_or_self(target)
         if type(memory) not in (Tensor, torch.nn.Parameter):
             memory.copy_(memory.clone())
 
