@@ -199,3 +199,26 @@ def test_resizing_a_view_of_planar_pairs():
     assert z.resize_(3).tolist() == [3j, 1 + 4j, 2 + 5j]
     with pytest.raises(RuntimeError, match="from_interleaved"):
         z.resize_(4)
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+@pytest.mark.parametrize(
+    "view",
+    [lambda z: z.conj()[..., ::2], lambda z: z.conj().imag[..., :2]],
+    ids=["conjugate", "negative"],
+)
+@pytest.mark.parametrize(
+    ("name", "args"),
+    [("squeeze", (1,)), ("squeeze", ((1,),)), ("swapaxes", (0, 2)), ("swapdims", (0, 2))],
+)
+def test_reshaping_a_lazy_view_leaves_the_values(name, args, view, mode, layout):
+    values = randn(2, 1, 3)
+    expected = getattr(view(values), name)(*args)
+    for change in (
+        lambda v: getattr(v, f"{name}_")(*args),
+        lambda v: getattr(torch.ops.aten, f"{name}_")(v, *args),
+    ):
+        with mode():
+            z = ours(values.clone(), layout)
+            assert_matches(change(view(z)), expected, rtol=0, atol=0)
+            assert_matches(z, values, rtol=0, atol=0)
