@@ -17,13 +17,6 @@ LARGE = 2**18
 DETOURS = Interceptors("TESTING_ONLY_GenericWrapper", passes_through=True)
 _KEY: Any = torch._C._parse_dispatch_key(DETOURS.key)
 DETOUR_KEYS = DispatchKeySet(_KEY)
-_fallthrough = torch.library.Library("_", "IMPL")
-
-
-def install() -> None:
-    if not torch._C._dispatch_has_backend_fallback(_KEY):
-        _fallthrough.fallback(torch.library.fallthrough_kernel, DETOURS.key)
-    DETOURS.install()
 
 
 def takes_detours(parts: torch.Tensor, conj: bool) -> bool:

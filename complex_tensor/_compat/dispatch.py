@@ -28,6 +28,14 @@ INTERCEPT_KEYS = DispatchKeySet(INTERCEPT_KEY)
 TRACER_KEY: Any = torch._C._parse_dispatch_key("Tracer")
 jit_is_tracing = torch._C._is_tracing
 
+LIBRARY = torch.library.Library("complex_tensor", "FRAGMENT")
+"""The namespace of this package's own ops."""
+
+
+def tensors_in(*values: Any) -> list[torch.Tensor]:
+    """The tensors among ``values``, and in their lists, tuples and dicts."""
+    return [x for x in tree_leaves(values) if isinstance(x, torch.Tensor)]
+
 
 def never_compile(function: Function) -> Function:
     """Keep Dynamo out of ``function`` and its callees where they run eagerly, at no cost a call."""
@@ -48,6 +56,15 @@ class Interceptors:
         self.handlers: dict[OpOverload, Callable[..., Any]] = {}
         self._usual: dict[OpOverload, Any] = {}
         self._libraries: dict[str, torch.library.Library] = {}
+        self._fallthrough: torch.library.Library | None = None
+
+    def claim_key(self) -> bool:
+        """Let ops without a handler pass an unused key. False if another library has taken it."""
+        key: Any = torch._C._parse_dispatch_key(self.key)
+        if not torch._C._dispatch_has_backend_fallback(key):
+            self._fallthrough = torch.library.Library("_", "IMPL")
+            self._fallthrough.fallback(torch.library.fallthrough_kernel, self.key)
+        return self._fallthrough is not None
 
     def add(self, op: OpOverload, handler: Callable[..., Any]) -> None:
         """If ``op`` has a handler already, ``proceed`` goes on with that."""
@@ -123,7 +140,7 @@ def written_tensors(op: OpOverload, args: Any, kwargs: dict[str, Any]) -> list[t
     arguments = op._schema.arguments
     given = dict(zip((each.name for each in arguments), args, strict=False)) | kwargs
     names = [each.name for each in arguments if each.alias_info and each.alias_info.is_write]
-    return [x for x in tree_leaves(list(map(given.get, names))) if isinstance(x, torch.Tensor)]
+    return tensors_in(*map(given.get, names))
 
 
 def overloads_of(packet: OpOverloadPacket) -> list[OpOverload]:

@@ -6,9 +6,10 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-_library = torch.library.Library("complex_tensor", "FRAGMENT")
-_library.define("no_effect(Tensor anchor) -> ()")
-_library.impl("no_effect", lambda anchor: None, "CompositeExplicitAutograd")
+from complex_tensor._compat.dispatch import LIBRARY
+
+LIBRARY.define("no_effect(Tensor anchor) -> ()")
+LIBRARY.impl("no_effect", lambda anchor: None, "CompositeExplicitAutograd")
 
 
 @functools.cache

@@ -11,7 +11,12 @@ import torch
 from torch import Tensor
 from torch._C import DispatchKey, DispatchKeySet
 
-from complex_tensor._compat.dispatch import TRACER_KEY, OpOverload, tree_leaves, tree_map
+from complex_tensor._compat.dispatch import (
+    TRACER_KEY,
+    OpOverload,
+    tensors_in,
+    tree_map,
+)
 from complex_tensor._compat.state import with_setting
 from complex_tensor._compat.wrapper import as_view
 
@@ -40,10 +45,10 @@ def has_complex_values(function: Callable[..., Any], args: Any, kwargs: Any) -> 
     """Whether this call takes or gives a complex tensor. A trial finds out, on copies."""
 
     def is_complex(values: Any) -> bool:
-        return any(x.is_complex() for x in _tensors(values))
+        return any(x.is_complex() for x in tensors_in(values))
 
     def trial() -> Any:
-        copies = _with_tensors((args, kwargs), [x.clone() for x in _tensors((args, kwargs))])
+        copies = _with_tensors((args, kwargs), [x.clone() for x in tensors_in(args, kwargs)])
         return function(*copies[0], **copies[1])
 
     return is_complex((args, kwargs)) or is_complex(_unseen(trial))
@@ -57,7 +62,7 @@ def as_python_call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -
     def run(*tensors: Tensor) -> list[Tensor]:
         new_args, new_kwargs = _with_tensors((args, kwargs), tensors)
         results[:] = [_unseen(function, *new_args, **new_kwargs)]
-        return _tensors(results)
+        return tensors_in(results)
 
     def forward(ctx: Any, *tensors: Tensor) -> Any:
         ctx.save_for_backward(*tensors)
@@ -76,12 +81,8 @@ def as_python_call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -
 
     methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
     node: Any = type(function.__name__.strip("_"), (torch.autograd.Function,), methods)
-    outputs = node.apply(*_tensors((args, kwargs)))
-    return _with_tensors(results[0], _tensors(outputs))
-
-
-def _tensors(values: Any) -> list[Tensor]:
-    return [x for x in tree_leaves(values) if isinstance(x, Tensor)]
+    outputs = node.apply(*tensors_in(args, kwargs))
+    return _with_tensors(results[0], tensors_in(outputs))
 
 
 def _with_tensors(values: Any, tensors: Sequence[Tensor]) -> Any:

@@ -6,15 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from complex_tensor._compat.autograd import in_transform
 from complex_tensor._compat.dispatch import INTERCEPT_KEY, Interceptors, OpOverload
 
 TRANSFORM_INTERCEPTORS = Interceptors("FuncTorchDynamicLayerFrontMode")
-
-
-def unwrapped(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
-    """The tensors inside torch.func's wrappers, to read their class, layout and part dtype."""
-    return [torch.func.debug_unwrap(x) for x in tensors] if in_transform() else tensors
 
 
 def is_differentiated(tensor: Tensor) -> bool:

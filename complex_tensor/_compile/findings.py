@@ -14,7 +14,13 @@ from typing import Any, NamedTuple
 import torch
 from torch.fx import Graph, GraphModule, Node
 
-from complex_tensor._compat.dispatch import OpOverload, as_rule, never_compile, tree_leaves
+from complex_tensor._compat.dispatch import (
+    OpOverload,
+    as_rule,
+    never_compile,
+    tensors_in,
+    tree_leaves,
+)
 from complex_tensor._compat.eager import OpInterceptor
 from complex_tensor._compat.graphs import Decompositions, calls_behind, example_of
 from complex_tensor._compat.inductor import BACKEND_NAME, compile_with_backend
@@ -140,7 +146,7 @@ class RecordingBackend:
 
 
 def _computes(node: Node) -> bool:
-    results = [x for x in tree_leaves(example_of(node)) if isinstance(x, torch.Tensor)]
+    results = tensors_in(example_of(node))
     is_new = node.op.startswith("call") and any(x._base is None for x in results)
     return is_new and any(map(is_complex, tree_leaves(example_of([node, *node.all_input_nodes]))))
 

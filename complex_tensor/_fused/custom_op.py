@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from complex_tensor._compat.dispatch import LIBRARY
 from complex_tensor._compat.products import autocast_off
 from complex_tensor._compat.state import without_grad
 from complex_tensor._core.tensor import identity
@@ -21,19 +22,18 @@ from complex_tensor._kernels.pointwise import evaluate
 from complex_tensor._kernels.pointwise.operands import memory
 from complex_tensor._parts.layout import Blank
 
-_library = torch.library.Library("complex_tensor", "FRAGMENT")
 _defined: set[str] = set()
 
 
 def define_ops(name: str) -> None:
     for each in {name, f"{name}_backward"} - _defined:
         _defined.add(each)
-        _library.define(
+        LIBRARY.define(
             f"{each}(Tensor[] tensors, SymInt[] sizes, str call) -> Tensor[]",
             tags=(torch.Tag.needs_exact_strides, torch.Tag.pt2_compliant_tag),
         )
-        _library.impl(each, _real, "CompositeExplicitAutograd")
-        torch.library.register_fake(f"complex_tensor::{each}", _fake, lib=_library)
+        LIBRARY.impl(each, _real, "CompositeExplicitAutograd")
+        torch.library.register_fake(f"complex_tensor::{each}", _fake, lib=LIBRARY)
 
 
 def call_whole(op: Any, method: str, blanks: Sequence[Blank | None], *args: Any) -> list[Any]:

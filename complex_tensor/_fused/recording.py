@@ -18,6 +18,7 @@ from complex_tensor._compat.dispatch import (
     as_rule,
     has_own_dispatch,
     schema_of,
+    tensors_in,
     tree_leaves,
     written_tensors,
 )
@@ -109,7 +110,7 @@ class Recording(Onlooker):
         if any(map(has_own_dispatch, types)):
             return NotImplemented  # The subclass runs next, and its ops on parts come back here.
         kwargs = kwargs or {}
-        operands = [x for x in tree_leaves((args, kwargs)) if isinstance(x, Tensor)]
+        operands = tensors_in(args, kwargs)
         call = _as_called(op, operands)
         result = call(*args, **kwargs)
         self._note(self._note_op, op, call, operands, args, kwargs, result)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from complex_tensor._compat.dispatch import LIBRARY
 from complex_tensor._compat.eager import holds
 from complex_tensor._compat.tracing import inductor_is_tracing
 
@@ -120,13 +121,12 @@ def _stack(parts: list[Tensor], dim: int) -> Tensor:
 
 
 # In Inductor's graphs only, this op stands for `_stack`, and _compile/packs.py removes most calls.
-_library = torch.library.Library("complex_tensor", "FRAGMENT")
-_library.define("pack(Tensor[] parts, int dim) -> Tensor", tags=(torch.Tag.flexible_layout,))
-_library.impl("pack", _stack, "CompositeExplicitAutograd")
+LIBRARY.define("pack(Tensor[] parts, int dim) -> Tensor", tags=(torch.Tag.flexible_layout,))
+LIBRARY.impl("pack", _stack, "CompositeExplicitAutograd")
 PACK = torch.ops.complex_tensor.pack.default
 # The values of a native tensor as pairs, by a copy that no compiler removes.
-_library.define("copy_pairs(Tensor z) -> Tensor")
-_library.impl("copy_pairs", lambda z: torch.view_as_real(z.clone()), "CompositeExplicitAutograd")
+LIBRARY.define("copy_pairs(Tensor z) -> Tensor")
+LIBRARY.impl("copy_pairs", lambda z: torch.view_as_real(z.clone()), "CompositeExplicitAutograd")
 COPY_PAIRS = torch.ops.complex_tensor.copy_pairs.default
 
 

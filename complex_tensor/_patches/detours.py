@@ -1,6 +1,6 @@
 """The kernels that conjugates and large tensors on a GPU meet on their way to autograd."""
 
-from complex_tensor._compat import detours
+from complex_tensor._compat.detours import DETOURS
 from complex_tensor._compat.patching import TENSORS
 
 
@@ -11,4 +11,5 @@ from complex_tensor._compat.patching import TENSORS
 def _take_detours() -> None:
     """Torch would copy a conjugate before a product, and differentiate a pointwise op in several
     passes. Only a `ComplexTensor` that is conjugated, or large and on a GPU, carries the key."""
-    detours.install()
+    DETOURS.claim_key()
+    DETOURS.install()

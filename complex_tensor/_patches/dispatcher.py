@@ -9,8 +9,6 @@ from torch import Tensor
 
 from complex_tensor._compat.autograd import base_of
 from complex_tensor._compat.dispatch import (
-    INTERCEPT_KEY,
-    INTERCEPT_KEY_NAME,
     INTERCEPTORS,
     Interceptors,
     aten_overloads,
@@ -41,7 +39,6 @@ _BATCHED_PLANES = (
     "pass both through ComplexTensor.from_interleaved before the transform"
 )
 _TRANSFORMED_PARTS = Feature("taking a part of a planar tensor inside torch.func")
-_fallthrough = torch.library.Library("_", "IMPL")
 
 
 @TENSORS.patch(
@@ -51,10 +48,8 @@ _fallthrough = torch.library.Library("_", "IMPL")
 def _intercept() -> None:
     """Dozens of ops must be caught above autograd. Only a `ComplexTensor` carries the key, so other
     tensors pay nothing. Torch reserves it for torchdistx, which cannot be loaded as well."""
-    if not _fallthrough._registration_handles:
-        if torch._C._dispatch_has_backend_fallback(INTERCEPT_KEY):
-            raise RuntimeError("another library, such as torchdistx, has taken that key")
-        _fallthrough.fallback(torch.library.fallthrough_kernel, INTERCEPT_KEY_NAME)
+    if not INTERCEPTORS.claim_key():
+        raise RuntimeError("another library, such as torchdistx, has taken that key")
     INTERCEPTORS.install()
 
 

@@ -1,11 +1,7 @@
 """The dispatch key of 16-bit parts."""
 
-import torch
-
-from complex_tensor._compat.autocast import NARROW, NARROW_KEY
+from complex_tensor._compat.autocast import NARROW
 from complex_tensor._compat.patching import TENSORS
-
-_fallthrough = torch.library.Library("_", "IMPL")
 
 
 @TENSORS.patch(
@@ -15,6 +11,5 @@ _fallthrough = torch.library.Library("_", "IMPL")
 def _intercept_16_bit_parts() -> None:
     """Autocast passes complex tensors by, and some derivatives fail in 16 bits. Only wrappers of
     16-bit parts carry this key, so other tensors never reach its kernels."""
-    if not torch._C._dispatch_has_backend_fallback(NARROW_KEY):
-        _fallthrough.fallback(torch.library.fallthrough_kernel, NARROW.key)
+    NARROW.claim_key()
     NARROW.install()

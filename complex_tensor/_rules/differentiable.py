@@ -12,7 +12,12 @@ import torch
 from torch import Tensor
 
 from complex_tensor._compat.autograd import in_transform, needs_autograd
-from complex_tensor._compat.dispatch import INTERCEPTORS, OpOverload, tree_leaves, tree_map
+from complex_tensor._compat.dispatch import (
+    INTERCEPTORS,
+    OpOverload,
+    tensors_in,
+    tree_map,
+)
 from complex_tensor._compat.eager import MODES, has_memory, is_watched
 from complex_tensor._compat.ops import backend_kernel, lacks_derivative
 from complex_tensor._compat.transforms import TRANSFORM_INTERCEPTORS, holds_ours
@@ -53,16 +58,12 @@ def _define(op: OpOverload, plain: Implementation) -> None:
 
 def _choose(name: str, proceed: Implementation, /, *args: Any, **kwargs: Any) -> Any:
     op, rule, plain = _definitions[name]
-    tensors = _tensors(args, kwargs)
+    tensors = tensors_in(args, kwargs)
     if not (rule_table().get(op) is rule and holds_ours(tensors) and needs_autograd(*tensors)):
         return proceed(*args, **kwargs)
     # The other families differentiate the op on real tensors, and so also use what it declares.
     declared = rule.family == "pointwise" and op.namespace != "aten" and not lacks_derivative(op)
     return (proceed if declared else plain)(*args, **kwargs)
-
-
-def _tensors(*values: Any) -> list[Tensor]:
-    return [x for x in tree_leaves(values) if isinstance(x, Tensor)]
 
 
 def _in_place(plain: Implementation, target: Tensor, /, *args: Any, **kwargs: Any) -> Tensor:
@@ -77,7 +78,7 @@ def _in_place(plain: Implementation, target: Tensor, /, *args: Any, **kwargs: An
 
 def _pointwise(choose: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Tensor:
     formula, operands = choose(*args, **kwargs)
-    tensors = _tensors(operands)
+    tensors = tensors_in(operands)
     form, device = form_of(tensors), max(tensors, key=Tensor.dim).device
     shape = torch.broadcast_shapes(*(x.shape for x in tensors))
 
@@ -94,7 +95,7 @@ def _pointwise(choose: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Tens
 
 
 def _linear(op: Implementation, /, *args: Any, **kwargs: Any) -> Any:
-    tensors = _tensors(args, kwargs)
+    tensors = tensors_in(args, kwargs)
     form = form_of(tensors)
     if kwargs.get("dtype") is not None:
         dtype = requested_part_dtype(kwargs["dtype"], next(filter(is_complex, tensors)))
@@ -115,9 +116,9 @@ def _linear(op: Implementation, /, *args: Any, **kwargs: Any) -> Any:
 def _bilinear(
     op: OpOverload, real_op: Implementation, z: Any, w: Any, /, *args: Any, **kwargs: Any
 ) -> Tensor:
-    if any(map(is_complex, _tensors(args, kwargs))):
+    if any(map(is_complex, tensors_in(args, kwargs))):
         raise TypeError(f"only the first two arguments of {op} may be complex tensors")
-    form = form_of(_tensors(z, w))
+    form = form_of(tensors_in(z, w))
     left, right = (_parts(x, widened(form.dtype)) for x in (z, w))
     terms = [real_op(x, y, *args, **kwargs) for x in left for y in right]
     if len(terms) == 4:
@@ -143,7 +144,7 @@ def _on_real_tensors(op: OpOverload, degree: int = 1) -> Implementation:
         nonlocal verified
         if not lacks_derivative(op):
             return op(*args, **kwargs)
-        tensors = _tensors(args, kwargs)
+        tensors = tensors_in(args, kwargs)
         kernel = backend_kernel(op, tensors[0].device)
         if (
             not verified
@@ -180,7 +181,7 @@ def _verify(op: OpOverload, kernel: Implementation, degree: int, args: Any, kwar
         "give it its derivative for real tensors, with torch.library.register_autograd"
     )
     try:
-        outputs = _tensors(kernel(*args, **kwargs))
+        outputs = tensors_in(kernel(*args, **kwargs))
         seeds = [y.detach() for y in outputs]
         grads = torch.autograd.grad(outputs, inputs, seeds, materialize_grads=True)
     except RuntimeError as error:

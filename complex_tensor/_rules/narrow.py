@@ -12,7 +12,7 @@ from complex_tensor._compat.dispatch import (
     OpOverload,
     overloads_of,
     schema_of,
-    tree_leaves,
+    tensors_in,
     tree_map,
 )
 from complex_tensor._compat.eager import has_memory, holds
@@ -83,7 +83,7 @@ def _widened(x: Any) -> Any:
 def _autocast(op: OpOverload, proceed: Proceed, /, *args: Any, **kwargs: Any) -> Any:
     """Widen complex operands where autocast widens real ones. It does those itself."""
     if is_any_autocast_enabled() and kwargs.get("dtype") is None:
-        tensors = [x for x in tree_leaves((args, kwargs)) if isinstance(x, Tensor)]
+        tensors = tensors_in(args, kwargs)
         device = max(tensors, key=lambda x: not x.is_cpu).device.type
         policy = autocast_policy(op, device)
         is_mixed = policy == "promote" and torch.float32 in map(part_dtype_of, tensors)

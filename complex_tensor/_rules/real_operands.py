@@ -11,8 +11,15 @@ import torch
 from torch import Tensor
 
 from complex_tensor._compat.autograd import in_forward_mode
-from complex_tensor._compat.dispatch import OpOverload, intercept, schema_of, tree_leaves, tree_map
-from complex_tensor._compat.transforms import intercept_in_transforms, is_differentiated, unwrapped
+from complex_tensor._compat.dispatch import (
+    OpOverload,
+    intercept,
+    schema_of,
+    tensors_in,
+    tree_leaves,
+    tree_map,
+)
+from complex_tensor._compat.transforms import intercept_in_transforms, is_differentiated
 from complex_tensor._core.conversions import join
 from complex_tensor._core.operands import is_complex, result_is_planar
 from complex_tensor._rules.indexing import fills_mask
@@ -42,8 +49,7 @@ def _register(op: OpOverload, positions: Collection[int], when: Callable[..., An
         return any(map(_has_derivative, tree_leaves([args[position] for position in positions])))
 
     def promoted(*args: Any) -> Any:
-        tensors = [x for x in tree_leaves(args) if isinstance(x, Tensor)]
-        planar = result_is_planar(unwrapped(tensors))
+        planar = result_is_planar(tensors_in(args))
         return op(
             *(with_complex_operands(x, planar) if i in positions else x for i, x in enumerate(args))
         )

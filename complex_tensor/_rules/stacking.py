@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from complex_tensor._compat.dispatch import OpOverload, schema_of, tree_leaves, tree_map
+from complex_tensor._compat.dispatch import OpOverload, schema_of, tensors_in, tree_map
 from complex_tensor._compat.wrapper import shares_storage
 from complex_tensor._core.operands import (
     is_complex,
@@ -37,7 +37,7 @@ def each_part(op: OpOverload, dtype_of_first: bool = False, indexes: bool = True
     """
 
     def simple(*args: Any, **kwargs: Any) -> Any:
-        tensors = [x for x in tree_leaves((args, kwargs)) if isinstance(x, Tensor)]
+        tensors = tensors_in(args, kwargs)
         first = next(filter(is_complex, tensors))
         deciding = [first] if dtype_of_first else tensors
         dtype = promote(map(part_dtype_of, deciding))

@@ -3,7 +3,6 @@
 The interceptors that see to these elsewhere are hidden by the transform's wrappers.
 """
 
-from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -14,20 +13,15 @@ from complex_tensor._compat.autograd import (
     in_forward_mode,
     is_transformed,
 )
-from complex_tensor._compat.dispatch import OpOverload, tree_leaves, tree_map
+from complex_tensor._compat.dispatch import OpOverload, tensors_in, tree_map
 from complex_tensor._compat.transforms import (
     intercept_in_transforms,
     is_differentiated,
-    unwrapped,
 )
 from complex_tensor._core.conversions import join
 from complex_tensor._core.operands import result_is_planar
 
 aten = torch.ops.aten
-
-
-def _tensors(args: Sequence[Any]) -> list[Tensor]:
-    return [x for x in tree_leaves(args) if isinstance(x, Tensor)]
 
 
 def _needs_real_gradient(x: Any) -> bool:
@@ -38,7 +32,7 @@ def _needs_real_gradient(x: Any) -> bool:
 
 def _on_complex_operands(op: OpOverload, *args: Any, **kwargs: Any) -> Tensor:
     """Torch's derivative of a product gives a real operand a complex gradient, and then raises."""
-    planar = result_is_planar(unwrapped(_tensors(args)))
+    planar = result_is_planar(tensors_in(args))
     args = tree_map(
         lambda x: join(x, torch.zeros_like(x), planar) if _needs_real_gradient(x) else x, args
     )
@@ -66,5 +60,5 @@ for _op in (
     intercept_in_transforms(
         _op,
         partial(_on_complex_operands, _op),
-        when=lambda *args: any(map(_needs_real_gradient, _tensors(args))),
+        when=lambda *args: any(map(_needs_real_gradient, tensors_in(args))),
     )

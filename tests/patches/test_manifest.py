@@ -7,6 +7,7 @@ import torch
 
 from complex_tensor import ComplexTensor
 from complex_tensor._compat import patching
+from complex_tensor._compat.dispatch import INTERCEPTORS
 from tests.helpers import assert_matches, ours, randn
 from tests.patches.page import PAGE, ROOT, current_page
 
@@ -75,3 +76,8 @@ def test_opt_einsum_contracts_with_torch(layout):
     product = opt_einsum.contract("ij,jk->ik", ours(a, layout), ours(b, layout))
     assert isinstance(product, ComplexTensor) and product.requires_grad
     assert_matches(product, a @ b)
+
+
+def test_our_own_claim_of_the_key_is_no_obstacle_to_a_second_try():
+    ComplexTensor(torch.ones(1), torch.ones(1))
+    assert INTERCEPTORS.claim_key()

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from complex_tensor._compat.autograd import needs_autograd
+from complex_tensor._compat.dispatch import LIBRARY
 from complex_tensor._compat.eager import MODES, is_watched
 from complex_tensor._compat.tracing import inductor_is_tracing
 from complex_tensor._core.operands import Form, as_tensor, form_of, result_dtype, stacked, unstacked
@@ -30,9 +31,8 @@ def _needed(wanted: Sequence[Blank | None]) -> tuple[bool, ...]:
     return tuple(map(bool, wanted))
 
 
-_library = torch.library.Library("complex_tensor", "FRAGMENT")
-_library.define("snapshot(Tensor x) -> Tensor", tags=(torch.Tag.flexible_layout,))
-_library.impl(
+LIBRARY.define("snapshot(Tensor x) -> Tensor", tags=(torch.Tag.flexible_layout,))
+LIBRARY.impl(
     "snapshot",
     lambda x: x.clone(memory_format=torch.contiguous_format),
     "CompositeExplicitAutograd",
