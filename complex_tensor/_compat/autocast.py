@@ -26,8 +26,8 @@ _END_IN_FLOAT32 = ("aten::trace", "aten::linalg_norm", "aten::linalg_norm.ord_st
 
 NARROW = Interceptors("TESTING_ONLY_GenericMode", passes_through=True)
 """Only wrappers of 16-bit parts have this key, which lies above our others and is unused too."""
-NARROW_KEY: Any = torch._C._parse_dispatch_key(NARROW.key)
-NARROW_KEYS = torch._C.DispatchKeySet(NARROW_KEY)
+_KEY: Any = torch._C._parse_dispatch_key(NARROW.key)
+NARROW_KEYS = torch._C.DispatchKeySet(_KEY)
 
 
 def call_past_narrow(op: OpOverload, *args: Any, **kwargs: Any) -> Any:

@@ -149,3 +149,8 @@ class Launch:
         x, y, z = self.grid
         stream = current_cuda_stream(index)
         run(x, y, z, stream, function, metadata, None, None, None, *pointers, *floats, *self.fixed)
+
+
+def power_of_two(size: int) -> int:
+    """The least one that holds ``size``."""
+    return 1 << max(size - 1, 0).bit_length()

@@ -46,6 +46,7 @@ from complex_tensor._kernels.pointwise.triton_plan import (
     share_out,
     sources_of,
 )
+from complex_tensor._kernels.runtime import power_of_two
 from complex_tensor._parts.dtypes import widened
 from complex_tensor._parts.layout import dense_strides
 
@@ -149,7 +150,7 @@ def _plan(job: _Job, operands: Sequence[Operand]) -> Plan | None:
     # A sum builds up in place, and any other state needs a second one to combine with.
     parts = sum(map(len, terms)) * (reduction.combine is not None) * 2
     parts += sum(len(view.negated) for view in views)
-    elements = min(_power_of_two(PARTS_PER_THREAD // parts), 8)
+    elements = min(power_of_two(PARTS_PER_THREAD // parts), 8)
     tiling = tiling._replace(rows=32 * WARPS * max(elements // tiling.columns, 1))
     sizes[0] //= tiling.columns
     lanes, tiles, chunks, steps = _divide(tiling.rows, sizes, reduced, len(views) > 1)
@@ -231,11 +232,11 @@ def _divide(rows: int, sizes: Sequence[int], reduced: Sequence[bool], is_heavy: 
     threads = 32 * WARPS
     if reduced[0]:
         # A warp to each result, so that lanes meet without shared memory; more if results are few.
-        kept = min(WARPS, _power_of_two(-(-count // BLOCKS)))
+        kept = min(WARPS, power_of_two(-(-count // BLOCKS)))
     else:
         shortest = 8 if count * terms <= CACHED_VECTORS else 64 if is_heavy else 32
-        kept = min(max(_power_of_two(count // BLOCKS), shortest), threads, _power_of_two(count))
-    across = min(rows // kept, _power_of_two(terms))
+        kept = min(max(power_of_two(count // BLOCKS), shortest), threads, power_of_two(count))
+    across = min(rows // kept, power_of_two(terms))
     inner = min(across, max(32, across * threads // rows)) if reduced[0] else 1
     lanes = Lanes(across // inner, rows // across, inner)
     tiles, steps = -(-count // lanes.kept), -(-terms // across)
@@ -244,8 +245,3 @@ def _divide(rows: int, sizes: Sequence[int], reduced: Sequence[bool], is_heavy: 
         steps = max(-(-steps // max(blocks // tiles, 2)), FEWEST_STEPS)
     steps = min(steps, MOST_STEPS)
     return _Division(lanes, tiles, -(-terms // (steps * across)), steps)
-
-
-def _power_of_two(number: int) -> int:
-    """The smallest that is at least ``number``."""
-    return 1 << max(number - 1, 0).bit_length()

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from complex_tensor._kernels.runtime import power_of_two
 from complex_tensor._ops.norms.plan import (
     Aligned,
     Buffer,
@@ -13,7 +14,6 @@ from complex_tensor._ops.norms.plan import (
     Storage,
     View,
     mixed,
-    power_of_two,
     wide,
 )
 

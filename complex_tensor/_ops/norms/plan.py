@@ -297,11 +297,6 @@ def wide(*buffers: Buffer | None) -> torch.dtype:
     return torch.float64 if double else torch.float32
 
 
-def power_of_two(size: int) -> int:
-    """The least one that holds ``size``."""
-    return 1 << (size - 1).bit_length()
-
-
 Planner = Callable[..., bool]
 
 

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from complex_tensor._compat.eager import holds
+from complex_tensor._kernels.runtime import power_of_two
 from complex_tensor._ops.norms.plan import (
     Aligned,
     Buffer,
@@ -16,7 +17,6 @@ from complex_tensor._ops.norms.plan import (
     Storage,
     View,
     mixed,
-    power_of_two,
     reshaped,
     wide,
 )

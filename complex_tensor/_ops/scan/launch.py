@@ -10,6 +10,7 @@ from torch import Tensor
 
 from complex_tensor._kernels.nvrtc import C_TYPES
 from complex_tensor._kernels.pointwise.operands import memory
+from complex_tensor._kernels.runtime import power_of_two
 from complex_tensor._kernels.strided import launch_strided, viewed
 from complex_tensor._parts.layout import Blank, Split
 
@@ -56,8 +57,8 @@ class Tiling(NamedTuple):
 
         ``others`` counts the further operands that are read at each step.
         """
-        length, inner = shape[dim], _power_of_two(math.prod(shape[dim:][1:]))
-        count, reach = math.prod(shape) // length, _power_of_two(length)
+        length, inner = shape[dim], power_of_two(math.prod(shape[dim:][1:]))
+        count, reach = math.prod(shape) // length, power_of_two(length)
         is_single = others + (gate == "varying") == 1
 
         def cut(block: Block, sequences: int) -> Tiling:
@@ -77,10 +78,6 @@ class Tiling(NamedTuple):
         # A varying gate's products are formed in double, and leave no registers for more steps.
         block = _WAITING._replace(most_steps=32) if is_single and gate != "varying" else _WAITING
         return cut(block, min(inner, block.most_sequences))
-
-
-def _power_of_two(count: int) -> int:
-    return 1 << (count - 1).bit_length()
 
 
 def launch_scan(

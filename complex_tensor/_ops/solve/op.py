@@ -12,6 +12,7 @@ from torch import Tensor
 from complex_tensor._core.operands import Form
 from complex_tensor._fused.contract import FusedOp
 from complex_tensor._kernels.nvrtc import C_TYPES, runs_cuda_c
+from complex_tensor._kernels.runtime import power_of_two
 from complex_tensor._kernels.strided import launch_strided, viewed
 from complex_tensor._ops.solve import plain
 from complex_tensor._ops.solve.plain import Steps
@@ -93,8 +94,8 @@ class SmallSolve(FusedOp):
         for name in ("info", "det", "logarithm"):
             operands[name] = viewed(getattr(out, name), lambda part: part[..., None, None])
         *batch, _, columns = _shape(operands["x"]) if out.x else (*_shape(a)[:-1], 1)
-        group = 1 << (rows - 1).bit_length()
-        width = min(group, 1 << (columns - 1).bit_length())
+        group = power_of_two(rows)
+        width = min(group, power_of_two(columns))
         tiles = -(-columns // width)
         count = math.prod(batch) * tiles
         real = widened(form.dtype)
