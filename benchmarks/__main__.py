@@ -9,13 +9,14 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent import futures
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 
 import torch
 
 from benchmarks import comparisons, everyday, measure, report, timing, verdicts
 from benchmarks.programs import schedule
-from benchmarks.programs.models import WORKLOADS
+from benchmarks.programs.catalog import PROGRAMS
 from benchmarks.programs.ways import WAYS
 from benchmarks.rows import ROWS
 from benchmarks.sweep import sweep
@@ -35,7 +36,7 @@ def _aliases() -> dict[str, set[str]]:
     return {
         **{name: _names(row) for name, row in ROWS.items()},
         "sweep": {"sweep"},
-        **{name: {name, "programs"} for name in WORKLOADS},
+        **{name: {name, program.group} for name, program in PROGRAMS.items()},
         **{f"everyday.{op}": {f"everyday.{op}", "everyday"} for op in everyday.OPS},
     }
 
@@ -45,7 +46,7 @@ def _options(arguments: Sequence[str] | None) -> argparse.Namespace:
         prog="python -m benchmarks",
         description="Time ComplexTensor beside native eager, native compiled and the peer. "
         "Exits with 1 if a row raises or gives a wrong result; a missed target is only reported.",
-        epilog=f"groups: {', '.join(report.GROUPS)}, sweep, programs, everyday. "
+        epilog=f"groups: {', '.join(report.GROUPS)}, sweep, programs, others, everyday. "
         f"rows: {', '.join(_aliases())}",
     )
     add = parser.add_argument
@@ -69,9 +70,13 @@ def _options(arguments: Sequence[str] | None) -> argparse.Namespace:
     if options.device == "cuda" and not torch.cuda.is_available():
         parser.exit(2, "error: this machine has no CUDA device\n")
     left_out = {"graphs": options.device != "cuda", "native-compiled": options.no_compiled}
+    left_out["jax"] = find_spec("jax") is None
     options.ways = [way for way in options.ways if not left_out.get(way)]
     if not options.ways:
-        parser.exit(2, "error: none of these --ways runs with this device and these options\n")
+        parser.exit(
+            2,
+            "error: none of these --ways runs with this device, these packages and these options\n",
+        )
     if options.jobs is None:
         options.jobs = min(16, os.cpu_count() or 1) if options.device == "cuda" else 1
     if options.jobs < 1:
@@ -172,18 +177,21 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if (not options.rows or aliases & set(options.rows)) and aliases.isdisjoint(options.skip)
     ]
     run: Record = {"hardware": _hardware(device), "device": device.type, "torch": torch.__version__}
-    run |= {"rows": [], "sweep": [], "programs": [], "everyday": []}
+    run |= {"rows": [], "sweep": [], "programs": [], "others": [], "everyday": []}
 
     def save() -> None:
         (options.output / "results.json").write_text(json.dumps(run))
 
     if any(name in ROWS or name == "sweep" for name in names):
         _run_rows(run, names, options, save)
-    programs = [name for name in names if name in WORKLOADS]
+    programs = [name for name in names if name in PROGRAMS]
+    if "neuralop" in programs and find_spec("neuralop") is None:
+        _say("leaving out neuralop, which needs the neuraloperator package")
+        programs.remove("neuralop")
     settings = (options.ways, device, options.jobs, options.compile_limit)
     for program in schedule.run(programs, *settings, _say):
-        if program not in run["programs"]:
-            run["programs"].append(program)
+        if program not in (group := run[PROGRAMS[program["name"]].group]):
+            group.append(program)
         save()
         for line in comparisons.program_lines(program):
             _say(line)

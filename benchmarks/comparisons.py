@@ -1,36 +1,79 @@
 """Lines and tables for the programs and the everyday ops, which are ratios to native."""
 
+import math
 import statistics
 from collections.abc import Iterable, Sequence
 
 from benchmarks.markdown import number, table
 from benchmarks.verdicts import LARGEST_ERROR, Record
 
-_OURS = ("converted", "mode", "compiled", "graphs")
+_OURS = ("converted", "mode", "compiled", "graphs", "autocast", "layers")
+_COLUMNS = {
+    "Native compiled": ("native-compiled",),
+    "Converted": ("converted",),
+    "Mode": ("mode",),
+    "Compiled": ("compiled",),
+    "Graphs": ("graphs",),
+    "The better of the last two": ("compiled", "graphs"),
+    "Compiled, bfloat16 autocast": ("autocast",),
+    "With our layers": ("layers",),
+    "`jax.jit`": ("jax",),
+}
 # Sums in another order, and kinks that rounding crosses, move an error by about this much.
-_ERROR_SLACK = 10
+_ERROR_SLACK = {"float32": 10, "bfloat16": 4}
+# The ways in which some transforms are still cuFFT's, called as native calls it.
+_PARTLY_NATIVE = ("converted", "native-compiled", "jax")
+_FOOTNOTE = (
+    "† As wrong as native eager, whose error it has: in single precision, cuFFT's inverse real "
+    "transform reads parts of the spectrum that torch documents as ignored."
+)
+
+
+def _too_large(entry: Record) -> list[str]:
+    """The errors that the precision does not explain."""
+    precision = entry.get("precision", "float32")
+    floor, slack = LARGEST_ERROR[precision], _ERROR_SLACK[precision]
+    return [
+        key
+        for key, explained in entry.get("explained", {}).items()
+        if key in entry
+        and (entry[key] is None or entry[key] > max(floor, slack * (explained or 0)))
+    ]
 
 
 def _failure(entry: Record) -> str | None:
     """Why there is no result, or a wrong one."""
-    for key, explained in entry.get("explained", {}).items():
-        limit = max(LARGEST_ERROR["float32"], _ERROR_SLACK * (explained or 0))
-        if key in entry and (entry[key] is None or entry[key] > limit):
-            return f"the {key.replace('_', ' ')} is {entry[key]}, where native's is {explained}"
+    for key in _too_large(entry):
+        explained = entry["explained"][key]
+        return f"the {key.replace('_', ' ')} is {entry[key]}, where native's is {explained}"
     return entry.get("failure")
 
 
+def _is_wrong_as_native(program: Record, way: str) -> bool:
+    entry, native = (program["ways"].get(name, {}) for name in (way, "native"))
+    if way not in _PARTLY_NATIVE or "failure" in entry or not (keys := _too_large(entry)):
+        return False
+    pairs = ((entry[key] or math.nan, native.get(key) or math.nan) for key in keys)
+    return all(math.isclose(*pair, rel_tol=1e-2) for pair in pairs)
+
+
+def _way_failure(program: Record, way: str) -> str | None:
+    return None if _is_wrong_as_native(program, way) else _failure(program["ways"].get(way, {}))
+
+
 def failures(run: Record) -> list[str]:
-    entries = [
-        (program["name"], way, entry)
-        for program in run.get("programs", ())
-        for way, entry in program["ways"].items()
+    reasons = [
+        (program["name"], way, _way_failure(program, way))
+        for program in (*run.get("programs", ()), *run.get("others", ()))
+        for way in program["ways"]
         if way in _OURS
     ]
-    entries += [
-        (op["name"], *size) for op in run.get("everyday", ()) for size in op["sizes"].items()
+    reasons += [
+        (op["name"], size, _failure(entry))
+        for op in run.get("everyday", ())
+        for size, entry in op["sizes"].items()
     ]
-    return [f"`{name}`, {kind}: {why}" for name, kind, x in entries if (why := _failure(x))]
+    return [f"`{name}`, {kind}: {why}" for name, kind, why in reasons if why]
 
 
 def _ratio(numerator: float | None, denominator: float | None) -> float | None:
@@ -43,9 +86,21 @@ def _native_ms(program: Record) -> float | None:
 
 def _speed(program: Record, *ways: str) -> float | None:
     """Over native eager, for the fastest of ``ways`` that is right."""
-    entries = [program["ways"].get(way, {}) for way in ways]
-    times = [entry["ms"] for entry in entries if "ms" in entry and not _failure(entry)]
-    return _ratio(_native_ms(program), min(times, default=None))
+    entries = [program["ways"].get(way, {}) for way in ways if not _way_failure(program, way)]
+    return _ratio(_native_ms(program), min((x["ms"] for x in entries if "ms" in x), default=None))
+
+
+def _speed_cell(program: Record, *ways: str) -> str:
+    mark = "†" * any(_is_wrong_as_native(program, way) for way in ways)
+    return number(_speed(program, *ways)) + mark
+
+
+def _summary_cell(program: Record, *ways: str) -> str:
+    """A speed in bfloat16 is never shown without its errors."""
+    cell, entry = _speed_cell(program, *ways), program["ways"].get(ways[0], {})
+    if entry.get("precision") != "bfloat16" or cell == "–":
+        return cell
+    return f"{cell} (error {', '.join(number(entry[key], '.0e') for key in entry['explained'])})"
 
 
 def _mean(ratios: Iterable[float | None]) -> str:
@@ -61,7 +116,7 @@ def _way_cells(program: Record, way: str) -> dict[str, str]:
     entry = program["ways"][way]
     return {
         "Wall, ms": "raises" if "failure" in entry else number(entry.get("ms")),
-        "× native": number(_speed(program, way)),
+        "× native": _speed_cell(program, way),
         "GPU busy, ms": number(entry.get("busy_ms")),
         "Kernels": number(entry.get("kernels"), "d"),
         "Peak MB": number(entry.get("peak_mb"), ".0f"),
@@ -72,29 +127,30 @@ def _way_cells(program: Record, way: str) -> dict[str, str]:
 
 
 def program_lines(program: Record) -> Iterable[str]:
-    for way, entry in program["ways"].items():
+    for way in program["ways"]:
         cells = (f"{title}: {x}" for title, x in _way_cells(program, way).items() if x != "–")
-        yield f"{program['name']} {way} | {' | '.join(cells)} {_failure(entry) or ''}".rstrip()
+        why = _way_failure(program, way) or ""
+        yield f"{program['name']} {way} | {' | '.join(cells)} {why}".rstrip()
 
 
-def program_tables(programs: Sequence[Record]) -> list[str]:
-    columns = {way.replace("-", " ").capitalize(): (way,) for way in programs[0]["ways"]}
-    columns.pop("Native", None)
-    if {"Compiled", "Graphs"} <= set(columns):
-        columns["The better of the last two"] = ("compiled", "graphs")
-    speeds = [[_speed(program, *ways) for ways in columns.values()] for program in programs]
+def program_tables(programs: Sequence[Record], with_mean: bool = True) -> list[str]:
+    measured = {way for program in programs for way in program["ways"]}
+    columns = {title: ways for title, ways in _COLUMNS.items() if measured.issuperset(ways)}
     summary = [
-        [f"`{program['name']}`", *map(number, (_native_ms(program), *ratios))]
-        for program, ratios in zip(programs, speeds, strict=True)
+        [f"`{x['name']}`", number(_native_ms(x)), *(_summary_cell(x, *w) for w in columns.values())]
+        for x in programs
     ]
-    summary.append(["Geometric mean", "", *map(_mean, zip(*speeds, strict=True))])
+    notes = [_FOOTNOTE] * any("†" in cell for row in summary for cell in row)
+    if with_mean:
+        means = (_mean(_speed(x, *ways) for x in programs) for ways in columns.values())
+        summary.append(["Geometric mean", "", *means])
     details = [
         {"Program": f"`{program['name']}`", "Way": way, **_way_cells(program, way)}
         for program in programs
         for way in program["ways"]
     ]
     return [
-        table(["Program", "Native, ms", *columns], summary),
+        "\n\n".join([table(["Program", "Native, ms", *columns], summary), *notes]),
         table(list(details[0]), [list(cells.values()) for cells in details]),
     ]
 

@@ -7,7 +7,7 @@ summaries in docs/performance.md. A run replaces only the groups that it measure
 import argparse
 import json
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from pathlib import Path
 
 from matplotlib.figure import Figure
@@ -25,9 +25,19 @@ GROUPS = {
     "products": "Shapes of products",
     "fft": "Fourier transforms",
 }
-_TITLES = {"programs": "Programs", "everyday": "Everyday ops", **GROUPS, "sweep": "Sizes"}
-_COMPARISONS = {"programs": comparisons.program_tables, "everyday": comparisons.op_tables}
-_NOTHING: Record = {"rows": [], "sweep": [], "programs": [], "everyday": []}
+_TITLES = {
+    "programs": "Programs",
+    "others": "Other programs",
+    "everyday": "Everyday ops",
+    **GROUPS,
+    "sweep": "Sizes",
+}
+_COMPARISONS = {
+    "programs": comparisons.program_tables,
+    "others": partial(comparisons.program_tables, with_mean=False),
+    "everyday": comparisons.op_tables,
+}
+_NOTHING: Record = {"rows": [], "sweep": [], "programs": [], "others": [], "everyday": []}
 _INTRODUCTION = """# Benchmark results
 
 `python -m benchmarks.report` writes this page. [Running the benchmarks](../docs/benchmarks.md) has

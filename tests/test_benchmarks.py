@@ -11,7 +11,7 @@ pytest.importorskip("matplotlib")
 
 from benchmarks import comparisons, everyday, measure, report, timing, verdicts
 from benchmarks.__main__ import main
-from benchmarks.programs import models, ways
+from benchmarks.programs import catalog, models, rewrites, schedule, ways
 from benchmarks.rows import ROWS
 from benchmarks.workers import Worker
 from benchmarks.workload import Workload
@@ -95,6 +95,67 @@ def test_program_agrees_with_double_precision(name):
     found = ways.measure(name, ["native", "converted", "mode"], CPU)
     assert comparisons.failures({"programs": [{"name": name, "ways": found}]}) == []
     assert all(0 < entry["error"] < 1e-4 for entry in found.values())
+
+
+@pytest.mark.parametrize("name", [x for x in catalog.PROGRAMS if x not in models.WORKLOADS])
+def test_other_program_agrees_with_double_precision(name):
+    if name == "neuralop":
+        pytest.importorskip("neuralop")
+    eager = [way for way in catalog.PROGRAMS[name].ways if way not in ("compiled", "graphs")]
+    found = ways.measure(name, eager, CPU)
+    run = {"rows": [], "others": [{"name": name, "ways": found}], "hardware": "", "torch": ""}
+    assert comparisons.failures(run) == []
+    assert all(0 < x["error"] < verdicts.LARGEST_ERROR[x["precision"]] for x in found.values())
+    assert f"| `{name}` | 1 |" in report.tables(run) and "mean" not in report.tables(run)
+
+
+def test_the_rewritten_lru_is_the_same_function():
+    original, (u,), _ = models.lru(small=True)
+    torch.testing.assert_close(rewrites.lru(original)(u), original(u), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", [x for x, p in catalog.PROGRAMS.items() if "jax" in p.ways])
+def test_jax_program_agrees_with_double_precision(name):
+    pytest.importorskip("jax")
+    entry = ways.measure(name, ["jax"], CPU)["jax"]
+    assert all(0 < entry[key] < 1e-4 for key in entry["explained"]), entry
+
+
+def test_autocast_has_the_error_of_bfloat16():
+    found = ways.measure("lru", ["autocast"], CPU)
+    assert comparisons.failures({"programs": [{"name": "lru", "ways": found}]}) == []
+    assert 1e-3 < found["autocast"]["error"] < 2e-2
+    assert 1e-3 < found["autocast"]["explained"]["error"] < 2e-2
+
+
+@pytest.mark.parametrize(
+    ("way", "errors", "cell"),
+    [
+        ("converted", (0.02, 1e-7), "2†"),
+        ("converted", (0.03, 1e-7), None),
+        ("converted", (0.02, 0.02), None),
+        ("converted", (None, 1e-7), None),
+        ("compiled", (0.02, 1e-7), None),
+    ],
+)
+def test_only_native_s_own_error_is_excused(way, errors, cell):
+    def entry(ms, *errors):
+        errors = dict(zip(("error", "gradient_error"), errors, strict=True))
+        return {"ms": ms, "explained": dict.fromkeys(errors, 1e-7), **errors}
+
+    programs = [{"name": "fno", "ways": {"native": entry(2, 0.02, 1e-7), way: entry(1, *errors)}}]
+    summary = comparisons.program_tables(programs)[0]
+    assert bool(comparisons.failures({"programs": programs})) == (cell is None)
+    assert summary.splitlines()[2] == ("| `fno` | 2 | 2† |" if cell else "| `fno` | 2 |")
+    assert ("† As wrong as native" in summary) == bool(cell)
+
+
+def test_programs_run_only_in_their_own_ways_and_in_batches():
+    batches = schedule._batches(["fno", "unet", "radar", "lru_layers"], ["mode", "jax"], 3)
+    assert [{name: [*x["ways"]] for name, x in batch.items()} for batch in batches] == [
+        {"fno": ["mode", "jax"], "unet": ["mode"]},
+        {"radar": ["mode"]},
+    ]
 
 
 def test_a_program_with_a_wrong_gradient_gets_no_speed(monkeypatch):

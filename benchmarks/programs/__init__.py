@@ -1,1 +1,1 @@
-"""Ten programs from the fields that use complex tensors, run whole in each way."""
+"""Programs from the fields that use complex tensors, run whole in each way."""

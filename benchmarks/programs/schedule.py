@@ -11,10 +11,17 @@ import torch
 from benchmarks import timing
 from benchmarks.measure import Record, recording_failure
 from benchmarks.programs import ways as running
+from benchmarks.programs.catalog import PROGRAMS
 from benchmarks.workers import Worker
 
 # The ways that share a process, the longest to compile first. A crash costs only that process.
-_TOGETHER = (("compiled", "graphs"), ("native-compiled",), ("native", "converted", "mode"))
+_TOGETHER = (
+    ("compiled", "graphs"),
+    ("autocast",),
+    ("native-compiled",),
+    ("native", "converted", "mode", "layers"),
+    ("jax",),
+)
 _SLOW_TO_COMPILE = ("mri", "quantum", "unet", "lru")
 
 
@@ -48,9 +55,14 @@ class _Job:
                 found = self.worker.submit(running.measure, self.program, ways, device).result()
         for way in ways:
             self.records[way] |= found.get(way, lost)
+        if not self.is_profiled():
+            self.worker.stop()
+
+    def is_profiled(self) -> bool:
+        return bool(self.live_ways()) and "jax" not in self.records
 
     def profile(self, device: torch.device) -> None:
-        for way in self.live_ways():
+        for way in self.live_ways() if self.is_profiled() else ():
             with recording_failure(record := self.records[way]):
                 record |= self.worker.submit(running.profile, self.program, way, device).result()
 
@@ -64,19 +76,14 @@ def run(
     say: Callable[[str], None],
 ) -> Iterator[Record]:
     """Each program's record when it has its wall times, and the same again when it is complete."""
-    groups = [kept for group in _TOGETHER if (kept := [way for way in group if way in ways])]
     os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
     # Processes wait with their memory until they are timed, so there are at most two for each job.
-    at_once = max(1, 2 * jobs // len(groups))
-    for start in range(0, len(programs), at_once):
-        records = {
-            name: {"name": name, "ways": {way: {} for way in running.WAYS if way in ways}}
-            for name in programs[start : start + at_once]
-        }
+    for records in _batches(programs, ways, 2 * jobs):
         queue = [
-            _Job(name, {way: records[name]["ways"][way] for way in group})
-            for group in groups
+            _Job(name, kept)
+            for group in _TOGETHER
             for name in sorted(records, key=lambda name: name not in _SLOW_TO_COMPILE)
+            if (kept := {way: x for way, x in records[name]["ways"].items() if way in group})
         ]
         try:
             _warm(queue, device, jobs, compile_limit, say)
@@ -87,6 +94,21 @@ def run(
         finally:
             for job in queue:
                 job.worker.stop()
+
+
+def _batches(programs: Sequence[str], ways: Sequence[str], most: int) -> list[dict[str, Record]]:
+    """Empty records, in batches that take at most ``most`` processes, or that have one program."""
+    batches: list[dict[str, Record]] = []
+    room = 0
+    for name in programs:
+        kept = [way for way in running.WAYS if way in ways and way in PROGRAMS[name].ways]
+        if processes := sum(not set(group).isdisjoint(kept) for group in _TOGETHER):
+            if processes > room:
+                batches.append({})
+                room = most
+            room -= processes
+            batches[-1][name] = {"name": name, "ways": {way: {} for way in kept}}
+    return batches
 
 
 def _warm(
@@ -121,6 +143,6 @@ def _in_turn(
 
 def _start_profilers(queue: Sequence[_Job], device: torch.device) -> None:
     """That takes seconds, and slows each later launch of the process, so wall times come first."""
-    live = [job.worker for job in queue if job.live_ways() and job.worker.is_sound(device)]
+    live = [job.worker for job in queue if job.is_profiled() and job.worker.is_sound(device)]
     for future in [worker.submit(timing.busy, int, device) for worker in live]:
         future.exception()
