@@ -133,3 +133,12 @@ def test_inverse_real_transforms_skip_the_parts_that_a_real_signal_cannot_have(w
 
     z = torch.randn(shape, dtype=torch.complex64)
     assert error_of(way(function, z.cuda()), as_array(function(z.cdouble()))) < 1e-6
+
+
+def test_istft_of_a_complex_tensor_compiles(layout):
+    def function(z):
+        return torch.istft(z, 16, window=torch.hann_window(16, dtype=torch.float64))
+
+    z = randn(2, 9, 7)
+    compiled = torch.compile(function, backend="aot_eager", fullgraph=True)
+    assert_matches(compiled(ours(z, layout).requires_grad_()), function(z))

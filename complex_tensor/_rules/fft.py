@@ -1,15 +1,17 @@
 """FFTs: our kernels where they save a pass over memory, and otherwise torch's own."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from complex_tensor._compat.dispatch import OpOverload
-from complex_tensor._compat.eager import holds
+from complex_tensor._compat.dispatch import OpOverload, intercept, never_compile
+from complex_tensor._compat.eager import OpInterceptor, holds
 from complex_tensor._compat.graphs import usual_strides
+from complex_tensor._compat.state import under_mode
+from complex_tensor._compat.transforms import TRANSFORM_INTERCEPTORS, holds_ours
 from complex_tensor._core.operands import lifted
 from complex_tensor._core.tensor import is_planar, part_dtype_of
 from complex_tensor._kernels.nvrtc import runs_cuda_c
@@ -76,3 +78,28 @@ def _real_signal_on_cuda(z: Tensor, dims: Sequence[int], *settings: Any) -> Tens
 
 for _op in (_C2C, _C2R, _R2C):
     register(_op, "library", partial(_transform, _op))
+
+
+class _OurTransforms(OpInterceptor):
+    """Takes the transforms of native tensors too."""
+
+    @never_compile
+    def __torch_dispatch__(
+        self, op: OpOverload, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if op in (_C2C, _C2R) and type(args[0]) is Tensor:
+            args = (lifted(args[0]), *args[1:])
+        return op(*args, **(kwargs or {}))
+
+
+@intercept(aten.istft.default)
+def _istft(proceed: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
+    """Torch transposes the spectrum as real pairs, and so transforms a native tensor."""
+    return under_mode(_OurTransforms(), partial(proceed, **kwargs), *args)
+
+
+def _istft_in_transform(proceed: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
+    return _istft(proceed, *args, **kwargs) if holds_ours(args) else proceed(*args, **kwargs)
+
+
+TRANSFORM_INTERCEPTORS.add(aten.istft.default, _istft_in_transform)
