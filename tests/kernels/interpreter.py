@@ -60,6 +60,15 @@ def install():
 
     interpreter.InterpreterBuilder.cast_impl = cast
 
+    plain_dot = interpreter.InterpreterBuilder.create_dot
+
+    def dot(self, a, b, *rest):
+        """The interpreter would multiply the bits of bfloat16 as integers."""
+        a, b = (cast(self, x, tl.float32) if x.dtype == tl.bfloat16 else x for x in (a, b))
+        return plain_dot(self, a, b, *rest)
+
+    interpreter.InterpreterBuilder.create_dot = dot
+
     plain_call = interpreter.GridExecutor.__call__
 
     def call(self, *args, **kwargs):

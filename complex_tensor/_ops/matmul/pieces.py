@@ -1,20 +1,30 @@
-"""Large float32 products on bfloat16 tensor cores, with no loss of accuracy.
+"""Large float32 products on bfloat16 tensor cores, with less error than float32 arithmetic has.
 
-A float32 value is exactly three bfloat16 pieces: ``h + m / 2⁸ + l / 2¹⁶``. Of the nine products of
-pieces, three lie below float32's last bit. The other six are the "bf16x6" of Henry, Tang and
-Heinecke (arXiv 1904.06376). With one operand's pieces side by side as ``h m l`` and the other's as
-``l m h``, the products of each scale are one matrix product of two slices.
+A float32 value is three bfloat16 pieces, ``h + m + l``. Of the nine products of pieces, six reach
+float32's last bit: the "bf16x6" of Henry, Tang and Heinecke (arXiv 1904.06376). Five do here. The
+other operand is cut as ``H + M + T``, where T is a 32nd of ``M + T``, so that ``32 m T`` stands for
+``m (M + T)``:
+
+    h H  +  (h M + m H)  +  (l H + (h + 32 m) T)
+
+That leaves each term a relative error of 2e-7, of either sign, which a long sum does not increase.
+With the pieces side by side as ``h, m, l, h + 32 m`` and ``M, H, T``, each bracket is one matrix
+product of two slices. The small pieces are scaled up, to keep them from underflowing.
 """
+
+import functools
 
 import torch
 from torch import Tensor
 
 from complex_tensor._kernels.paths import note_path
-from complex_tensor._kernels.runtime import can_launch, forbid_replay
+from complex_tensor._kernels.runtime import Launch, can_launch, forbid_replay, shared_memory
 from complex_tensor._ops.contraction.choice import has_fast_cores
 from complex_tensor._ops.matmul.limits import sums_into_float32
 from complex_tensor._ops.matmul.real_forms import expand, join_copy
 from complex_tensor._parts.layout import Split
+
+_TILE, _TILE_DEPTH = 128, 64
 
 
 def pays_off(a: Tensor, b: Tensor) -> bool:
@@ -40,42 +50,46 @@ def pays_off(a: Tensor, b: Tensor) -> bool:
 
 def product_by_pieces(a: Split, b: Split, planar: bool) -> Tensor:
     """The parts of ``a @ b``, for float32 matrices."""
-    note_path("bf16x6")
+    note_path("pieces")
     rows, columns = a.parts.shape[1], b.parts.shape[2]
     if planar:
-        left = expand(a, b.conj, pairs=True, planar=True, pieces=1)
-        right = join_copy(b.parts.mT, pairs=True, pieces=-1)
-        return _sum_of_pieces(left, right.T).view(2, rows, columns)
-    left = join_copy(a.parts, pairs=True, pieces=1)
-    right = expand(Split(b.parts.mT, b.planar, b.conj), a.conj, pairs=True, planar=False, pieces=-1)
-    return _sum_of_pieces(left, right.T).view(rows, columns, 2).movedim(-1, 0)
+        left = expand(a, b.conj, pairs=True, planar=True, in_pieces=True)
+        right = join_copy(b.parts.mT, pairs=True, in_pieces=True)
+    else:
+        left = join_copy(a.parts, pairs=True, in_pieces=True)
+        columns_of_b = b._replace(parts=b.parts.mT)
+        right = expand(columns_of_b, a.conj, pairs=True, planar=False, in_pieces=True)
+    depth = 2 * a.parts.shape[2]
+    out = left.new_empty((len(left), len(right)), dtype=torch.float32)
 
+    def slices(joined: int, expanded: int, count: int) -> list[Tensor]:
+        firsts = (expanded, joined) if planar else (joined, expanded)
+        pairs = zip((left, right), firsts, strict=True)
+        return [x.narrow(1, first * depth, count * depth) for x, first in pairs]
 
-def _sum_of_pieces(left: Tensor, right: Tensor) -> Tensor:
-    depth = left.shape[1] // 3
-    out = left.new_empty((left.shape[0], right.shape[1]), dtype=torch.float32)
-    _accumulate(out, 0, left, right, 2.0**-16)
-    _accumulate(out, 1, left[:, : 2 * depth], right[depth:], 2.0**-8)
-    # The small pieces of an infinity are NaN. The leading ones alone decide such a result.
-    out.nan_to_num_(0.0, 0.0, 0.0)
-    terms = _terms_at_once(depth)
-    chunks = zip(left[:, :depth].split(terms, 1), right[2 * depth :].split(terms), strict=True)
-    for left_chunk, right_chunk in chunks:
-        _accumulate(out, 1, left_chunk, right_chunk, 1)
-    return out
-
-
-def _terms_at_once(depth: int) -> int:
-    """How many leading pieces one product may sum.
-
-    Tensor cores truncate as they sum, so their error grows with this number, while that of float32
-    arithmetic grows with the root of ``depth``. Between products, the sum is rounded to nearest.
-    """
-    return 512 if depth >= 8192 else 256
+    _accumulate(out, 0, *slices(2, 1, 2), 2.0**-11)
+    _accumulate(out, 1, *slices(0, 0, 2), 2.0**-8)
+    leading = slices(0, 1, 1)
+    strides = (left.stride(0), right.stride(0))
+    _leading_launch(out.shape, depth, strides, out.device)((*leading, out))
+    return out.view(2, rows, columns) if planar else out.view(rows, columns, 2).movedim(-1, 0)
 
 
 def _accumulate(out: Tensor, beta: float, left: Tensor, right: Tensor, alpha: float) -> None:
     if out.is_cuda:
-        torch.addmm(out, left, right, torch.float32, beta=beta, alpha=alpha, out=out)
+        torch.addmm(out, left, right.T, torch.float32, beta=beta, alpha=alpha, out=out)
     else:  # Triton's interpreter; only CUDA has products of mixed dtypes.
-        out.addmm_(left.float(), right.float(), beta=beta, alpha=alpha)
+        out.addmm_(left.float(), right.T.float(), beta=beta, alpha=alpha)
+
+
+@functools.lru_cache(maxsize=1024)
+def _leading_launch(
+    shape: tuple[int, int], depth: int, strides: tuple[int, int], device: torch.device
+) -> Launch:
+    from complex_tensor._ops.matmul.triton_kernels import add_leading  # Imports Triton.
+
+    tiles = -(-shape[0] // _TILE) * -(-shape[1] // _TILE)
+    stages = min(4, shared_memory(device) // (4 * _TILE * _TILE_DEPTH))
+    words = [length // 8 for length in (depth, *strides)]
+    fixed = (*shape, *words, _TILE, _TILE_DEPTH, depth % _TILE_DEPTH == 0)
+    return Launch(add_leading, device, (tiles,), fixed, num_warps=8, num_stages=stages)

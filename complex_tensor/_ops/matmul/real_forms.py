@@ -25,21 +25,23 @@ def join_view(parts: Tensor, pairs: bool) -> Tensor:
     return parts.movedim(0, -1 if pairs else -2).flatten(-2)
 
 
-def join_copy(parts: Tensor, pairs: bool, pieces: int = 0) -> Tensor:
-    """``(..., rows, 2 * depth)`` in new memory. For ``pieces`` see ``pieces``."""
+def join_copy(parts: Tensor, pairs: bool, in_pieces: bool = False) -> Tensor:
+    """``(..., rows, 2 * depth)`` in new memory. For ``in_pieces`` see ``pieces``."""
     if can_launch(parts):
-        return _arrange(parts, pairs, pieces, False, False, False, False)
+        return _arrange(parts, pairs, 4 * in_pieces, False, False, False, False)
     re, im = parts.unbind()
     return _join(re, im, pairs)
 
 
-def expand(y: Split, other_conj: bool, pairs: bool, planar: bool, pieces: int = 0) -> Tensor:
+def expand(
+    y: Split, other_conj: bool, pairs: bool, planar: bool, in_pieces: bool = False
+) -> Tensor:
     """``(..., 2 * rows, 2 * depth)``, whose rows give the product's parts in the given layout.
 
     ``other_conj`` says whether the joined operand stands for its conjugate.
     """
     if can_launch(y.parts):
-        return _arrange(y.parts, pairs, pieces, True, planar, y.conj, other_conj)
+        return _arrange(y.parts, pairs, 3 * in_pieces, True, planar, y.conj, other_conj)
     c, d = y.parts.unbind()
     minus_d = -d if y.conj or not other_conj else d
     for_re = _join(c, minus_d if y.conj == other_conj else d, pairs)
@@ -80,7 +82,7 @@ def _plan(
 
     _, *batch, rows, depth = shape
     s_part, *s_batch, s_row, s_k = strides
-    height, width = 2 * rows if expanded else rows, 6 * depth if pieces else 2 * depth
+    height, width = 2 * rows if expanded else rows, 2 * depth * max(pieces, 1)
     d_row, d_side = (2 * width, width) if expanded and not planar else (width, rows * width)
     paired = "" if s_part != 1 else "depth" if s_k == 2 else "rows" if s_row == 2 else ""
     tiles = (batch[0] if batch else 1) * -(-rows // _TILE) * -(-depth // _TILE)

@@ -43,13 +43,20 @@ def _leading_bits(x):
 @triton.jit
 def _store_run(at, x, mask, d_piece, PIECES: tl.constexpr):
     if PIECES:
-        # x = high + middle / 2⁸ + low / 2¹⁶ exactly. The scales keep the pieces from underflowing.
+        # With their scales: h, 2⁸ m, 2¹¹ l and (h + 32 m) / 2; or 2⁸ M, H and 2¹² T.
         high = tl.where(x == x, _leading_bits(x), x)
         rest = (x - high) * 256.0
-        middle = _leading_bits(rest)
-        tl.store(at, high, mask)
-        tl.store(at + d_piece, middle, mask)
-        tl.store(at + 2 * d_piece, (rest - middle) * 256.0, mask)
+        if PIECES == 4:
+            middle = _leading_bits(rest)
+            tl.store(at, high, mask)
+            tl.store(at + d_piece, middle, mask)
+            tl.store(at + 2 * d_piece, (rest - middle) * 8.0, mask)
+            tl.store(at + 3 * d_piece, high * 0.5 + middle * 0.0625, mask)
+        else:
+            middle = _leading_bits(rest * 0.96875)
+            tl.store(at, middle, mask)
+            tl.store(at + d_piece, high, mask)
+            tl.store(at + 2 * d_piece, (rest - middle) * 16.0, mask)
     else:
         tl.store(at, x, mask)
 
@@ -80,7 +87,7 @@ def arrange(
 ):  # fmt: skip
     """Write a (batch, rows, depth) complex operand as real rows; see ``real_forms``.
 
-    ``PIECES`` is 0 for whole values, or 1 or -1 for the direction of the three bfloat16 pieces.
+    ``PIECES`` is 0 for whole values, or how many bfloat16 pieces each has; see ``pieces``.
     """
     tile = tl.program_id(0)
     k_tiles, row_tiles = tl.cdiv(depth, 64), tl.cdiv(rows, 64)
@@ -92,9 +99,7 @@ def arrange(
         re, im = re.to(tl.float32), im.to(tl.float32)
     r = (row + tl.arange(0, 64))[:, None]
     at = target + batch * d_batch + r * d_row
-    d_piece = PIECES * 2 * depth
-    if PIECES == -1:
-        at -= 2 * d_piece
+    d_piece = 2 * depth
     if EXPAND:
         second = _signed(im, CONJ == OTHER_CONJ)
         _store_tile(at, re, second, r < rows, k, depth, d_piece, PAIRS, PIECES)
@@ -102,3 +107,42 @@ def arrange(
         _store_tile(at + d_side, first, second, r < rows, k, depth, d_piece, PAIRS, PIECES)
     else:
         _store_tile(at, re, im, r < rows, k, depth, d_piece, PAIRS, PIECES)
+
+
+@triton.jit
+def add_leading(
+    left, right, out, rows, columns, depth_words, left_words, right_words,
+    TILE: tl.constexpr, DEPTH: tl.constexpr, EVEN: tl.constexpr,
+):  # fmt: skip
+    """Add ``left @ right.T`` to ``out``. The depth and the row strides count 16-byte words.
+
+    Tensor cores truncate as they sum, so their error grows with the number of terms, while that of
+    float32 arithmetic grows with its root. So they sum 256 at a time.
+    """
+    # Tiles that run together share operands in the cache.
+    GROUP: tl.constexpr = 8
+    tile, in_group = tl.program_id(0), GROUP * tl.cdiv(columns, TILE)
+    first = tile // in_group * GROUP
+    height = min(tl.cdiv(rows, TILE) - first, GROUP)
+    row = (first + tile % in_group % height).to(tl.int64) * TILE + tl.arange(0, TILE)
+    column = (tile % in_group // height).to(tl.int64) * TILE + tl.arange(0, TILE)
+    k = tl.arange(0, DEPTH)[None, :]
+    left += (row % rows * left_words * 8)[:, None] + k
+    right += (column % columns * right_words * 8)[:, None] + k
+    out += row[:, None] * columns + column[None, :]
+    inside = (row < rows)[:, None] & (column < columns)[None, :]
+    total = tl.load(out, inside)
+    # The small pieces of an infinity are NaN. The leading ones alone decide such a result.
+    total = tl.where(tl.abs(total) < float("inf"), total, 0.0)
+    run = tl.zeros_like(total)
+    for start in range(0, depth_words * 8, DEPTH):
+        if EVEN:
+            x, y = tl.load(left + start), tl.load(right + start)
+        else:
+            mask = start + k < depth_words * 8
+            x, y = tl.load(left + start, mask, 0.0), tl.load(right + start, mask, 0.0)
+        run = tl.dot(x, y.T, run)
+        if (start + DEPTH) % 256 == 0:
+            total += run
+            run = tl.zeros_like(total)
+    tl.store(out, total + run, inside)

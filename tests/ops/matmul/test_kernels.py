@@ -29,12 +29,19 @@ def test_expanded_and_joined_rows_multiply_to_the_complex_product(device, case):
     torch.testing.assert_close(torch.complex(*parts), value(x) @ value(y).mT)
 
 
-def test_three_pieces_are_the_whole_value(device):
+def test_pieces_add_up_to_any_value(device):
     bits = torch.randint(-(2**31), 2**31, (2, 64, 64), device=device).to(torch.int32)
     parts = bits.view(torch.float32).nan_to_num(0.0)
     parts[0, 0, :3] = torch.tensor([torch.finfo().max, torch.finfo().tiny, 3 * 2.0**-149])
-    high, middle, low = join_copy(parts, pairs=False, pieces=1).double().chunk(3, -1)
-    assert torch.equal(high + middle / 2**8 + low / 2**16, torch.cat(parts.unbind(), -1).double())
+    whole = torch.cat(parts.unbind(), -1).double()
+    high, middle, low, mixed = join_copy(parts, False, in_pieces=True).double().chunk(4, -1)
+    assert mixed.isfinite().all()
+    # bfloat16 ends at 2⁻¹³³.
+    torch.testing.assert_close(high + middle / 2**8 + low / 2**11, whole, rtol=0, atol=2.0**-145)
+    rows = expand(Split(parts, True), True, False, True, in_pieces=True)
+    middle, high, low = rows[:64].double().chunk(3, -1)
+    found = high + middle / 2**8 + low / 2**12
+    torch.testing.assert_close(found, whole, rtol=2.0**-20, atol=2.0**-145)
 
 
 def hard_matrices(name, size, device):
@@ -66,6 +73,15 @@ def test_pieces_are_as_accurate_as_native(device, layout, name):
     assert (row_error(torch.complex(*parts), exact) <= allowed).all()
 
 
+@pytest.mark.parametrize("sizes", [(130, 132, 68), (1100, 4, 4), (3, 288, 200)])
+def test_pieces_of_sizes_that_fill_no_tile(device, layout, sizes):
+    a = operand(sizes[:2], layout, "rows", True, torch.float32, device)
+    b = operand(sizes[1:], layout, "columns", False, torch.float32, device)
+    found = value(Split(pieces.product_by_pieces(a, b, layout == "planar"), True))
+    exact = value(a) @ value(b)
+    assert (found - exact).norm() < 5e-7 * exact.norm()
+
+
 def test_pieces_keep_infinities_and_nans(device, layout):
     a, b = hard_matrices("normal", 64, device)
     a[0, 3], a[1, 5], b[7, 2] = float("inf"), float("nan"), complex(1, -float("inf"))
@@ -89,7 +105,7 @@ def test_large_products_follow_the_tf32_setting(layout, tf32, set_flag):
     exact = value(a) @ value(b)
     error = (found - exact).norm() / exact.norm()
     assert 1e-5 < error < 1e-3 if tf32 else error < 1e-6
-    assert ("bf16x6" in paths) == (not tf32 and torch.cuda.get_device_capability()[0] == 9)
+    assert ("pieces" in paths) == (not tf32 and torch.cuda.get_device_capability()[0] == 9)
 
 
 @pytest.mark.cuda
