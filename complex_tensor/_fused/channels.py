@@ -2,10 +2,11 @@
 
 Entry ``i`` of the dim becomes entries ``2i`` and ``2i + 1``. That is a view if the tensor is
 interleaved and the dim is innermost in memory. Otherwise it is one copy, which keeps the order of
-the dims in memory and casts on the way.
+the dims in memory and casts on the way. Eager code may ask for another ``order``, from the
+outermost dim to the innermost; the gradient then comes back in the order of the source.
 """
 
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import torch
@@ -19,22 +20,25 @@ from complex_tensor._core.tensor import ComplexTensor, identity, wrap
 from complex_tensor._fused.replay import Function, Replayer
 from complex_tensor._kernels.pointwise import evaluate
 from complex_tensor._kernels.runtime import can_launch
-from complex_tensor._parts.layout import Split, dim_order
+from complex_tensor._parts.layout import Blank, Split, dim_order
 
 
-def as_channels(z: Tensor, dim: int, dtype: torch.dtype) -> Tensor:
+Order = tuple[int, ...] | None
+
+
+def as_channels(z: Tensor, dim: int, dtype: torch.dtype, order: Order = None) -> Tensor:
     """Any complex tensor as a real one of ``dtype``, with the negative ``dim`` doubled."""
     if not isinstance(z, ComplexTensor) or z.is_neg() or is_watched(TRANSFORMS):
         if holds(z.numel() == 0):  # The derivative of view_as_real refuses most empty gradients.
             return _merge(torch.stack((z.real, z.imag), -1).to(dtype), dim)
         return _merge(torch.view_as_real(z.resolve_conj()).to(dtype), dim)
     if not torch.is_grad_enabled():
-        return _channels_of(z, dim, dtype)
-    return _AsChannels.apply(z, dim, dtype) if z.requires_grad else _tracked(z, dim, dtype)
+        return _channels_of(z, dim, dtype, order)
+    return (_AsChannels.apply if z.requires_grad else _tracked)(z, dim, dtype, order)
 
 
 def from_channels(
-    x: Tensor, dim: int, planar: bool, dtype: torch.dtype, is_saved: bool = False
+    x: Tensor, dim: int, planar: bool, dtype: torch.dtype, order: Order = None, is_saved: bool = False
 ) -> Tensor:
     """The ``ComplexTensor`` whose channels are ``x``, which nothing else may go on using.
 
@@ -44,8 +48,8 @@ def from_channels(
         re, im = pairs_of(x.to(dtype), dim).unbind(-1)
         return join(re, im, planar)
     if x.requires_grad and torch.is_grad_enabled():
-        return _FromChannels.apply(x, dim, planar, dtype, is_saved)
-    return _values_of(x, dim, planar, dtype)
+        return _FromChannels.apply(x, dim, planar, dtype, order, is_saved)
+    return _values_of(x, dim, planar, dtype, order)
 
 
 def pairs_of(x: Tensor, dim: int) -> Tensor:
@@ -88,12 +92,12 @@ def _replayed(function: Function) -> Function:
 
 
 @_replayed
-def _channels_of(z: ComplexTensor, dim: int, dtype: torch.dtype) -> Tensor:
+def _channels_of(z: ComplexTensor, dim: int, dtype: torch.dtype, wanted: Order) -> Tensor:
     parts = z._parts
     if _is_view(z, dim, dtype):
         return parts.movedim(0, dim).flatten(dim - 1, dim)
     source = Split(parts, z._planar, z.is_conj())
-    order = _memory_order(z, dim)
+    order = wanted or _memory_order(z, dim)
     innermost = order[-1] == len(order) + dim
     if can_launch(parts):
         shape = list(z.shape)
@@ -107,43 +111,51 @@ def _channels_of(z: ComplexTensor, dim: int, dtype: torch.dtype) -> Tensor:
     return _merge(parts.movedim(0, -1), dim)
 
 
-def _tracked(z: ComplexTensor, dim: int, dtype: torch.dtype) -> Tensor:
+def _tracked(z: ComplexTensor, dim: int, dtype: torch.dtype, order: Order) -> Tensor:
     """If a view, it shares the version counter of ``z``: an op that saves it notices a write."""
     if _is_view(z, dim, dtype):
         return torch.view_as_real(z).movedim(-1, dim).flatten(dim - 1, dim)
-    return _channels_of(z, dim, dtype)
+    return _channels_of(z, dim, dtype, order)
 
 
 @_replayed
-def _values_of(x: Tensor, dim: int, planar: bool, dtype: torch.dtype) -> ComplexTensor:
+def _values_of(
+    x: Tensor, dim: int, planar: bool, dtype: torch.dtype, order: Order
+) -> ComplexTensor:
     parts = pairs_of(x.detach() if x.requires_grad else x, dim).movedim(-1, 0)
     part_stride, *strides = parts.stride()
     paired = holds(part_stride == 1) and all(
         holds(step % 2 == 0) for step in (*strides, parts.storage_offset())
     )
-    if planar or not paired or x.dtype != dtype:
-        parts = copy_parts(Split(parts, not paired), planar, dtype)
+    source = Split(parts, not paired)
+    if order is not None:
+        blank = Blank(tuple(parts.shape[1:]), dtype, planar, order)
+        if planar or not (paired and blank.describes(source)):
+            (source,) = evaluate(identity, (source,), dtype, planar, [blank.empty(x.device)])
+        parts = source.parts
+    elif planar or not paired or x.dtype != dtype:
+        parts = copy_parts(source, planar, dtype)
     return wrap(parts, planar)
 
 
 class _AsChannels(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, z: ComplexTensor, dim: int, dtype: torch.dtype) -> Tensor:
-        ctx.source = (dim, z._planar, z._parts.dtype)
-        return _tracked(z, dim, dtype).detach()
+    def forward(ctx: Any, z: ComplexTensor, dim: int, dtype: torch.dtype, order: Order) -> Tensor:
+        ctx.source = (dim, z._planar, z._parts.dtype, order and _order_of(z.stride()))
+        return _tracked(z, dim, dtype, order).detach()
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
-        return from_channels(grad, *ctx.source), None, None
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None, None]:
+        return from_channels(grad, *ctx.source), None, None, None
 
 
 class _FromChannels(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, x: Tensor, dim: int, planar: bool, dtype: torch.dtype, is_saved: bool
+        ctx: Any, x: Tensor, dim: int, planar: bool, dtype: torch.dtype, order: Order, is_saved: bool
     ) -> ComplexTensor:
-        ctx.source = (dim, x.dtype)
-        z = _values_of(x, dim, planar, dtype)
+        ctx.source = (dim, x.dtype, order and _order_of(x.stride()))
+        z = _values_of(x, dim, planar, dtype, order)
         if is_saved and not planar:
             ctx.save_for_backward(z)
         return z
@@ -151,4 +163,9 @@ class _FromChannels(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         _ = ctx.saved_tensors  # Raises if the result was written to.
-        return as_channels(grad, *ctx.source), None, None, None, None
+        return as_channels(grad, *ctx.source), None, None, None, None, None
+
+
+@lru_cache(maxsize=1024)
+def _order_of(strides: tuple[int, ...]) -> Order:
+    return tuple(dim_order(strides))

@@ -44,7 +44,7 @@ def like_channels(x: Tensor, dim: int, *operands: Any, is_saved: bool = False) -
     form = form_of(operands, x.dtype)
     if not form.subclass:
         return torch.complex(*pairs_of(x.to(form.dtype), dim).unbind(-1))
-    return from_channels(x, dim, form.planar, x.dtype, is_saved)
+    return from_channels(x, dim, form.planar, x.dtype, is_saved=is_saved)
 
 
 @in_graph

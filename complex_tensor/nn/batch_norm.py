@@ -12,7 +12,14 @@ from complex_tensor._fused.entry import public
 from complex_tensor._fused.fusion_op import run
 from complex_tensor._fused.linear_maps import like_parts
 from complex_tensor._ops.norms.plain import inverse_root
-from complex_tensor._ops.whitening.op import BY_GIVEN_STATISTICS, Whitening, product
+from complex_tensor._ops.whitening.op import (
+    BY_GIVEN_STATISTICS,
+    Whitening,
+    by_channel,
+    entries_of,
+    product,
+)
+from complex_tensor._ops.whitening.running import RunningAverages
 from complex_tensor._parts.dtypes import widened
 from complex_tensor.nn.module import complex_zeros, part_dtype
 
@@ -82,25 +89,17 @@ class _BatchNorm(nn.modules.batchnorm._BatchNorm):  # by which `update_bn` finds
 
     def forward(self, input: Tensor) -> Tensor:
         self._check(input)
-        per_channel = (1, self.num_features, *[1] * (input.dim() - 2))
-
-        def entries(matrices: Tensor) -> Tensor:
-            # `module.to(torch.complex128)` makes real tensors complex too.
-            return matrices.real.flatten(1).T.view(4, *per_channel)
-
-        matrix = entries(self.weight) if self.affine else None
-        bias = self.bias.view(per_channel) if self.affine else None
+        # `module.to(torch.complex128)` makes real tensors complex too.
+        matrix, bias = (self.weight.real, self.bias) if self.affine else (None, None)
         if not self.training and self.running_mean is not None:
-            mean = self.running_mean.view(per_channel)
-            return _by_given_statistics(
-                input, mean, entries(self.running_var), matrix, bias, self.eps
-            )
+            var = self.running_var.real
+            return _by_given_statistics(input, self.running_mean, var, matrix, bias, self.eps)
         if self._is_synchronized and self.training and dist.is_initialized():
             statistics, total = _statistics_of_all_ranks(input, self._process_group)
             if self.track_running_stats:
                 self._track(statistics.detach(), total)
-            re, im, rr, ri, ii = statistics.view(5, *per_channel)
-            mean, var = like_parts(re, im, input), torch.stack((rr, ri, ri, ii))
+            re, im, rr, ri, ii = statistics
+            mean, var = like_parts(re, im, input), torch.stack((rr, ri, ri, ii), 1).view(-1, 2, 2)
             return _by_given_statistics(input, mean, var, matrix, bias, self.eps)
         count = input.numel() // self.num_features
         if count < 2:
@@ -136,17 +135,15 @@ class _BatchNorm(nn.modules.batchnorm._BatchNorm):  # by which `update_bn` finds
         share = self.momentum
         if share is None:
             share = 1 / self.num_batches_tracked.to(statistics.dtype)
-        mean, var = _averages(self.running_mean, self.running_var, statistics, count, share)
-        self.running_mean.copy_(mean)
-        self.running_var.copy_(var)
+        mean, var = self.running_mean, self.running_var
+        new_mean, new_var = _averages(mean, var.real, statistics, count, share)
+        mean.copy_(new_mean)
+        var.copy_(new_var)
 
 
 @public
-def _averages(mean: Tensor, var: Tensor, statistics: Tensor, count: int, share: Any) -> Any:
-    re, im, rr, ri, ii = statistics.flatten(1)[:5].unbind()
-    unbiased = torch.stack((rr, ri, ri, ii), 1).view(-1, 2, 2) * (share * count / (count - 1))
-    mean = mean.detach() * (1 - share) + like_parts(re, im, mean) * share
-    return mean, var.detach() * (1 - share) + unbiased
+def _averages(mean: Tensor, var: Tensor, statistics: Tensor, count: Any, share: Any) -> Any:
+    return RunningAverages()(mean.detach(), var.detach(), statistics, count, share)
 
 
 def _statistics_of_all_ranks(x: Tensor, group: Any) -> tuple[Tensor, Tensor]:
@@ -174,10 +171,11 @@ def _by_given_statistics(
     x: Tensor, mean: Tensor, var: Tensor, matrix: Any, bias: Any, eps: float
 ) -> Tensor:
     dtype = widened(result_dtype((x,)))
-    rr, ri, _, ii = var.to(dtype).unbind()
+    rr, ri, _, ii = entries_of(var, x.dim()).to(dtype).unbind()
     whitener = inverse_root((rr, ri, ii), eps)
     if matrix is not None:
-        whitener = product(matrix.to(dtype).unbind(), whitener)
+        whitener = product(entries_of(matrix, x.dim()).to(dtype).unbind(), whitener)
+    mean, bias = by_channel(mean, x.dim()), by_channel(bias, x.dim())
     return run(BY_GIVEN_STATISTICS, (x, mean, 0.0 if bias is None else bias, *whitener))
 
 

@@ -23,6 +23,8 @@ class RealBlocks(FusedOp):
 
     transposed: bool
     dtype: torch.dtype
+    moves: bool
+    """Whether a kernel writes a channels-first weight channels-last, and its gradient back."""
 
     def plain(self, form: Form, weight: Tensor) -> Tensor:
         first, second, *kernel = weight.shape
@@ -41,7 +43,7 @@ class RealBlocks(FusedOp):
         first, second, *kernel = shape_of(weight)
         is_dense = Blank.like(weight).describes(weight._replace(conj=False))
         is_last = weight.parts.stride(2) == 2 - weight.planar and not is_dense
-        order = (0, *range(2, 2 + len(kernel)), 1) if is_last else None
+        order = (0, *range(2, 2 + len(kernel)), 1) if is_last or self.moves else None
         return [Blank((2 * first, 2 * second, *kernel), self.dtype, None, order)]
 
     def forward(self, form: Form, weight: Split) -> list[Tensor]:
@@ -54,7 +56,8 @@ class RealBlocks(FusedOp):
 
     def backward(self, wanted: Any, grads: Any, *saved: Any) -> list[Any]:
         dtype, planar = wanted[0][1:3]
-        return evaluate(_of_block, self._entries(grads[0]), dtype, planar)
+        out = [wanted[0].empty(grads[0].device)] if self.moves else None
+        return evaluate(_of_block, self._entries(grads[0]), dtype, planar, out)
 
     def stays_whole(self, weight: Split) -> bool:
         return False

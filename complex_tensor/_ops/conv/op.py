@@ -7,11 +7,14 @@ import torch
 from torch import Tensor
 
 from complex_tensor._compat.dispatch import OpOverload, schema_of
+from complex_tensor._compat.eager import MODES, TRANSFORMS, is_watched
+from complex_tensor._compat.ops import suggested_memory_format
 from complex_tensor._core.operands import Form
 from complex_tensor._fused.casts import product_form
-from complex_tensor._fused.channels import as_channels, from_channels
+from complex_tensor._fused.channels import Order, as_channels, from_channels
 from complex_tensor._fused.contract import FusedOp
 from complex_tensor._kernels.paths import note_path
+from complex_tensor._kernels.runtime import forbid_replay, runs_triton
 from complex_tensor._ops.conv.blocks import RealBlocks
 
 
@@ -36,15 +39,19 @@ class Convolution(FusedOp):
         (dtype, _, planar), transposed = form, self.transposed
         batch, channel = -weight.dim(), 1 - weight.dim()
         if weight.is_complex():
+            order = None
             if x.is_complex():
-                x, weight = as_channels(x, channel, dtype), RealBlocks(transposed, dtype)(weight)
+                inner = _channels_last(x, weight, dtype)
+                order = inner and tuple(range(x.dim()))
+                x = as_channels(x, channel, dtype, inner)
+                weight = RealBlocks(transposed, dtype, inner is not None)(weight)
             else:
                 x, weight = (
                     x.to(dtype),
                     as_channels(weight, channel if transposed else batch, dtype),
                 )
             out = self.op(x, weight, None if bias is None else _bias_channels(bias, dtype), *rest)
-            return from_channels(out, channel, planar, dtype)
+            return from_channels(out, channel, planar, dtype, order)
 
         # A real weight acts on each part alone, so the parts go into the batch.
         batched = x.dim() == weight.dim()
@@ -55,6 +62,23 @@ class Convolution(FusedOp):
             return out
         bias = from_channels(_bias_channels(bias, dtype), -1, planar, dtype)
         return out + bias.view(-1, *[1] * (weight.dim() - 2))
+
+
+def _channels_last(x: Tensor, weight: Tensor, dtype: torch.dtype) -> Order:
+    """That order, if the copy which doubles channels-first operands should move to it.
+
+    cuDNN's kernels for tensor cores take no other, and it would copy each tensor once more.
+    """
+    is_eager = x.dim() == weight.dim() > 3 and not is_watched(MODES | TRANSFORMS)
+    if not (is_eager and runs_triton(x.device) and x.numel()):
+        return None
+    forbid_replay()
+    cudnn: Any = torch.backends.cudnn
+    if dtype.itemsize > 2 and (dtype != torch.float32 or cudnn.conv.fp32_precision != "tf32"):
+        return None
+    if any(suggested_memory_format(z) != torch.contiguous_format for z in (x, weight)):
+        return None
+    return (0, *range(2, x.dim()), 1)
 
 
 def _bias_channels(bias: Tensor, dtype: torch.dtype) -> Tensor:

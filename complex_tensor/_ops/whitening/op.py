@@ -33,8 +33,9 @@ _IDENTITY = (1.0, 0.0, 0.0, 1.0)
 
 @dataclass(frozen=True)
 class Whitening(FusedOp):
-    """Of ``x``, the entries of W stacked, ``weight`` and ``bias``; any but ``x`` may be None.
+    """Of ``x``, W, ``weight`` and ``bias``; any but ``x`` may be None.
 
+    With W, it and ``bias`` go with dim 1, as in batch norm: their shapes are (C, 2, 2) and (C,).
     The second result has no gradient. It stacks both parts of μ, the means of re², re·im and im²,
     and what rounding left out of μ.
     """
@@ -47,14 +48,18 @@ class Whitening(FusedOp):
     def form(self, *tensors: Any) -> Form:
         return form_of(tensors, result_dtype(tensors[:1]))
 
-    def plain(self, form: Form, x: Tensor, *others: Any) -> tuple[Tensor, Tensor]:
+    def plain(self, form: Form, x: Tensor, matrix: Any, weight: Any, bias: Any) -> Any:
+        if matrix is not None:
+            matrix, bias = entries_of(matrix, x.dim()), by_channel(bias, x.dim())
         z: Any = to_value(x, form.dtype)
-        matrix, weight, bias = (None if y is None else to_value(y, form.dtype) for y in others)
+        matrix, weight, bias = (
+            None if y is None else to_value(y, form.dtype) for y in (matrix, weight, bias)
+        )
         dims = list(self.dims)
         u = Pair(centred(z.re, dims), centred(z.im, dims)) if self.centre else z
         moments = covariance(u, dims)
         out: Value = times(inverse_root(moments, self.eps), u)
-        out = out if matrix is None else times(matrix.unbind(), out)  # type: ignore[union-attr, arg-type]
+        out = out if matrix is None else times(matrix.unbind(), out)
         out = out if weight is None else mul(out, weight)
         means = [part.mean(dims, keepdim=True) for part in z]
         statistics = torch.stack((*means, *moments, *map(torch.zeros_like, means))).detach()
@@ -68,14 +73,14 @@ class Whitening(FusedOp):
         return [out, Blank((7, *self._kept(x)), widened(form.dtype))]
 
     def forward(self, form: Form, x: Split, matrix: Any, weight: Any, bias: Any) -> list[Any]:
-        wide, share = widened(form.dtype), self._share(x)
+        wide, share, rank = widened(form.dtype), self._share(x), x.parts.dim() - 1
         statistics = self.fake(form, x)[1].empty(x.parts.device)
-        mean = self._sums(_scaled, (x, share), 2, x, wide) if self.centre else (0.0, 0.0)
-        moments = self._sums(_moments, (x, share, *mean), 5, x, wide)
-        operands = (*mean, *moments, float(self.centre))
-        evaluate(_statistics, operands, wide, False, statistics.unbind())
-        _, _, *covariances, _, _ = entries = statistics.unbind()
-        whitener = evaluate(_whitener, (self.eps, *covariances, *_entries(matrix)), wide, False)
+        entries, whitener = statistics.unbind(), self._rows(4, statistics)
+        (mean,) = self._sums(_scaled, (x, share), 1, x, wide) if self.centre else (0j,)
+        moments = self._sums(_moments, (x, share, mean), 3, x, wide)
+        operands = (self.eps, float(self.centre), mean, *moments, *_entries(matrix, rank))
+        evaluate(_statistics_and_whitener, operands, wide, False, (*entries, *whitener))
+        bias = bias if matrix is None else by_channel(bias, rank)
         operands = (x, _or(weight, 1.0), _or(bias, 0.0), *entries[:2], *entries[5:], *whitener)
         return [*evaluate(_apply, operands, form.dtype, form.planar), statistics]
 
@@ -85,22 +90,22 @@ class Whitening(FusedOp):
     def backward(
         self, wanted: Any, grads: Any, x: Split, matrix: Any, weight: Any, *rest: Any
     ) -> Any:
-        entries, wide = rest[-1].unbind(), rest[-1].dtype
+        statistics, rank = rest[-1], x.parts.dim() - 1
+        entries, wide = statistics.unbind(), statistics.dtype
         data = (grads[0], x, _or(weight, 1.0), *entries[:2], *entries[5:])
-        sums = self._sums(_seed_sums, data, 6, x, wide)
+        sums = self._sums(_seed_sums, data, 3, x, wide)
+        results: list[Any] = [None] * 4
+        small = list(self._rows(15, statistics))
+        if wanted[1]:
+            results[1] = wanted[1].empty(statistics.device)
+            small[9:13] = _entries(results[1], rank)
+        if matrix is not None and wanted[3]:
+            results[3] = wanted[3].empty(statistics.device)
+            bias = by_channel(results[3], rank)
+            small[13:] = bias.parts.unbind() if isinstance(bias, Split) else (bias, small[14])
         settings = (self.eps, self._share(x), float(self.centre))
-        small: Any = evaluate(
-            _through_statistics, (*settings, *entries[2:5], *_entries(matrix), *sums), wide, False
-        )
-        results: list[Any] = [
-            None,
-            wanted[1] and torch.stack(small[9:]).to(wanted[1].dtype),
-            None,
-            None,
-        ]
-        bias = wanted[3]
-        if weight is None and bias and bias.planar is not None and bias.shape == self._kept(x):
-            (results[3],) = evaluate(Pair, sums[:2], bias.dtype, bias.planar)
+        operands = (*settings, *entries[2:5], *_entries(matrix, rank), *sums)
+        evaluate(_through_statistics, operands, wide, False, small)
         picked = tuple(
             (i, each.planar is not None)
             for i, each in enumerate(wanted)
@@ -124,6 +129,10 @@ class Whitening(FusedOp):
 
     def _share(self, x: Split) -> float:
         return 1 / math.prod(shape_of(x)[dim] for dim in self.dims)
+
+    def _rows(self, count: int, statistics: Tensor) -> tuple[Tensor, ...]:
+        """Room for more statistics. One allocation takes less host time than many."""
+        return statistics.new_empty((count, *statistics.shape[1:])).unbind()
 
     def _sums(self, formula: Any, operands: Any, count: int, x: Split, dtype: torch.dtype) -> Any:
         return evaluate_sums(
@@ -149,28 +158,43 @@ def _or(operand: Any, number: float) -> Any:
     return number if operand is None else operand
 
 
-def _entries(matrix: Any) -> Any:
-    return _IDENTITY if matrix is None else matrix.unbind()
+def entries_of(matrices: Tensor, rank: int) -> Tensor:
+    """(C, 2, 2) as four entries, each of which goes with dim 1 of a tensor of ``rank`` dims."""
+    return matrices.flatten(1).T.view(4, 1, matrices.shape[0], *[1] * (rank - 2))
 
 
-def _scaled(x: Pair, share: Tensor) -> tuple[Tensor, ...]:
-    return x.re * share, x.im * share
+def by_channel(x: Any, rank: int) -> Any:
+    """A tensor or operand of shape (C,), to go with dim 1 of a tensor of ``rank`` dims."""
+    if isinstance(x, Split):
+        return x._replace(parts=x.parts.view(2, 1, *shape_of(x), *[1] * (rank - 2)))
+    return None if x is None else x.view(1, *x.shape, *[1] * (rank - 2))
 
 
-def _moments(x: Pair, share: Tensor, *mean: Tensor) -> tuple[Tensor, ...]:
+def _entries(matrix: Any, rank: int) -> Any:
+    return _IDENTITY if matrix is None else entries_of(matrix, rank).unbind()
+
+
+def _scaled(x: Pair, share: Tensor) -> Pair:
+    return Pair(x.re * share, x.im * share)
+
+
+def _moments(x: Pair, share: Tensor, mean: Pair) -> tuple[Value, ...]:
     """A mean far above the spread is rounded by a good share of the spread, which this finds."""
-    re, im = x.re - mean[0], x.im - mean[1]
-    return tuple(term * share for term in (re, im, re * re, re * im, im * im))
+    re, im = x.re - mean.re, x.im - mean.im
+    return (
+        _scaled(Pair(re, im), share),
+        _scaled(Pair(re * re, im * im), share),
+        re * im * share,
+    )
 
 
-def _statistics(*values: Tensor) -> tuple[Tensor, ...]:
-    mean_re, mean_im, re, im, rr, ri, ii, centre = values
-    re, im = re * centre, im * centre
-    return mean_re + 0 * rr, mean_im + 0 * rr, rr - re * re, ri - re * im, ii - im * im, re, im
-
-
-def _whitener(eps: Tensor, rr: Tensor, ri: Tensor, ii: Tensor, *matrix: Any) -> Matrix:
-    return product(matrix, inverse_root((rr, ri, ii), eps))
+def _statistics_and_whitener(
+    eps: Tensor, centre: Tensor, mean: Pair, rest: Pair, squares: Pair, cross: Tensor, *matrix: Any
+) -> tuple[Tensor, ...]:
+    re, im = _scaled(rest, centre)
+    moments = (squares.re - re * re, cross - re * im, squares.im - im * im)
+    whitener = product(matrix, inverse_root(moments, eps))
+    return mean.re + 0 * cross, mean.im + 0 * cross, *moments, re, im, *whitener
 
 
 def _offset(x: Pair, mean: Any) -> Pair:
@@ -181,21 +205,22 @@ def _apply(x: Pair, weight: Value, bias: Value, *rest: Any) -> Value:
     return add(mul(times(rest[4:], _offset(x, rest)), weight), bias)
 
 
-def _seed_sums(grad: Pair, x: Pair, weight: Value, *mean: Tensor) -> tuple[Tensor, ...]:
+def _seed_sums(grad: Pair, x: Pair, weight: Value, *mean: Tensor) -> tuple[Pair, ...]:
     """The terms of Σ g and of G = Σ g uᵀ, for the gradient g of W S u."""
     g: Any = mul(grad, conj(weight))
-    return *g, *(left * right for left in g for right in _offset(x, mean))
+    return g, *(_scaled(_offset(x, mean), part) for part in g)
 
 
 def _through_statistics(
     eps: Tensor, share: Tensor, centre: Tensor, *values: Any
 ) -> tuple[Any, ...]:
-    """M = W S, then 2X and the mean of g for ``dx = Mᵀ(g − mean) + 2X u``, then W's gradient G S.
+    """M = W S; 2X and the mean of g, for ``dx = Mᵀ(g − mean) + 2X u``; W's gradient G S; and Σ g.
 
     X is V's gradient. With R = S⁻¹ it solves ``R X + X R = C``, where C = −S sym(Wᵀ G) S is R's.
     For 2×2 matrices, ``X = (C + det R · S C S) / (2 trace R)``.
     """
-    root, matrix, mean, sums = inverse_root(values[:3], eps), values[3:7], values[7:9], values[9:]
+    root, matrix, total = inverse_root(values[:3], eps), values[3:7], values[7]
+    sums = (*values[8], *values[9])
     a, b, c, d = product(_transposed(matrix), sums)
     minus_c = product(root, product((a, (b + c) / 2, (b + c) / 2, d), root))
     inner = product(root, product(minus_c, root))
@@ -203,8 +228,8 @@ def _through_statistics(
     determinant = ((rr * ii - ri * ri).clamp(min=0) + eps * (rr + ii + eps)).sqrt()
     factor = -share / (determinant * (root[0] + root[3]))
     twice_x = [(minus_c[i] + determinant * inner[i]) * factor for i in (0, 1, 3)]
-    means = [each * share * centre for each in mean]
-    return *product(matrix, root), *twice_x, *means, *product(sums, root)
+    means = [each * share * centre for each in total]
+    return *product(matrix, root), *twice_x, *means, *product(sums, root), *total
 
 
 @functools.lru_cache

@@ -76,3 +76,17 @@ def test_a_mean_far_above_the_spread(device):
         found, as_complex(whitened(native.cdouble(), (0, 2))).cfloat(), atol=1e-3, rtol=0
     )
     assert_matches(layer.running_mean, native.cdouble().mean((0, 2)).cfloat())
+
+
+@pytest.mark.parametrize("momentum", [0.25, None])
+def test_running_statistics(device, layout, momentum):
+    layer = nn.BatchNorm2d(3, momentum=momentum, device=device, dtype=torch.float64)
+    mean, var = to_native(layer.running_mean).clone(), layer.running_var.clone()
+    for step in range(1, 5):
+        z = randn(2, 3, 4, 2, device=device) * step + 1j
+        layer(ours(z, layout))
+        share, rows = momentum or 1 / step, z.transpose(0, 1).flatten(1)
+        mean = mean.lerp(rows.mean(1), share)
+        var = var.lerp(torch.stack([torch.view_as_real(row).T.cov() for row in rows]), share)
+        assert_matches(layer.running_mean, mean)
+        assert_matches(layer.running_var, var)
