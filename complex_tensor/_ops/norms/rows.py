@@ -42,14 +42,16 @@ def _tile(width: int, storage: Storage, tile: int, share: int) -> tuple[int, int
     return rows, columns, min(max(rows * row // (32 * share), 1), 32)
 
 
-def _forward_tile(width: int, storage: Storage) -> tuple[int, int, dict[str, int]]:
+def _chunked_tile(
+    width: int, storage: Storage, tile: int = FORWARD_TILE, share: int = FORWARD_SHARE
+) -> tuple[int, int, dict[str, int]]:
     """A tile's rows, its warps, and how its columns are cut."""
     columns = power_of_two(width)
     # A long row that fills no more than three quarters of a tile takes three smaller ones.
     if columns >= _SHORTEST_CHUNKED and 4 * width <= 3 * columns:
-        rows, _, warps = _tile(width, storage, FORWARD_TILE, 2 * FORWARD_SHARE)
+        rows, _, warps = _tile(width, storage, tile, 2 * share)
         return rows, warps, {"CHUNKS": 3, "COLUMNS": columns // 4}
-    rows, _, warps = _tile(width, storage, FORWARD_TILE, FORWARD_SHARE)
+    rows, _, warps = _tile(width, storage, tile, share)
     return rows, warps, {"CHUNKS": 1, "COLUMNS": columns}
 
 
@@ -78,7 +80,7 @@ def plan_forward(plan: Plan, x: Buffer, *rest: Any) -> bool:
     out = plan.new(x.shape, dtype, mixed(x, weight, bias, scale, shift))
     rows, tokens = math.prod(x.shape[:-dims]), math.prod(x.shape[split:-dims])
     width = math.prod(x.shape[-dims:])
-    tile_rows, warps, columns = _forward_tile(width, out.storage)
+    tile_rows, warps, columns = _chunked_tile(width, out.storage)
     views = (x.view(split, -dims), *affine, *modulation, out.view(split, -dims))
     plan.launch(
         "triton_rows.forward",
@@ -106,7 +108,7 @@ def plan_select(plan: Plan, x: Buffer, index: Buffer, *rest: Any) -> bool:
     total = residual and plan.new(x.shape, dtypes[1], mixed(x, residual, residual_gate))
     gate = plan.new(x.shape, dtypes[2], mixed(mods[2], mods[5]))
     batch, tokens, width = x.shape
-    tile_rows, warps, columns = _forward_tile(width, out.storage)
+    tile_rows, warps, columns = _chunked_tile(width, out.storage)
     views = (batched[0], index.view(1, 2), *batched[1:7], *affine, *batched[7:])
     results = (buffer and buffer.view(1, 2) for buffer in (out, total, gate))
     sizes = (batch * tokens, tokens, Aligned(width), tokens // _frames(residual_gate))
@@ -133,14 +135,14 @@ def plan_backward(plan: Plan, grad: Buffer, x: Buffer, *rest: Any) -> bool:
     rows, tokens = math.prod(x.shape[:-dims]), math.prod(x.shape[split:-dims])
     width = math.prod(x.shape[-dims:])
     arithmetic = wide(x, weight, bias, scale, shift)
-    tile_rows, columns, warps = _tile(width, grad.storage, BACKWARD_TILE, BACKWARD_SHARE)
+    tile_rows, warps, columns = _chunked_tile(width, grad.storage, BACKWARD_TILE, BACKWARD_SHARE)
 
     # A program takes a chunk of a frame: rows that share both their scale and their shift.
     batches = x.shape[0] if scale else 1
     frames = batches * math.lcm(_frames(scale), _frames(shift))
     frame_rows = rows // frames
     if frame_rows == 1 and scale:
-        tile_rows, columns, warps = _tile(width, grad.storage, 1, BACKWARD_SHARE)
+        tile_rows, warps, columns = _chunked_tile(width, grad.storage, 1, BACKWARD_SHARE)
     programs = plan.processors * max(1, BACKWARD_WAVES * 8 // warps)
     chunk_rows = tile_rows * -(-frame_rows // (max(1, programs // frames) * tile_rows))
     frame_chunks = -(-frame_rows // chunk_rows)
@@ -160,7 +162,8 @@ def plan_backward(plan: Plan, grad: Buffer, x: Buffer, *rest: Any) -> bool:
         *(p and reshaped(p, shape).view(1, 2) for p in partials),
     )
     chunking = (frame_rows, frame_chunks, chunk_rows, shape[1])
-    row_bytes = columns * (2 if grad.storage else 1) * (x.dtype.itemsize + grad.dtype.itemsize)
+    row = math.prod(columns.values()) * (2 if grad.storage else 1)
+    row_bytes = row * (x.dtype.itemsize + grad.dtype.itemsize)
     plan.launch(
         "triton_rows.backward",
         frames * frame_chunks,
@@ -169,7 +172,7 @@ def plan_backward(plan: Plan, grad: Buffer, x: Buffer, *rest: Any) -> bool:
         CENTRE=centre,
         EPS=eps,
         ROWS=tile_rows,
-        COLUMNS=columns,
+        **columns,
         WIDE=arithmetic,
         # Rows are fetched ahead into shared memory, of which some cards have only 99 KiB.
         STAGES=min(BACKWARD_STAGES, 1 + 65536 // row_bytes),

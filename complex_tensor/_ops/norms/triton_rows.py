@@ -21,12 +21,26 @@ from complex_tensor._ops.norms.triton_tiles import (
 
 
 @triton.jit
-def _centre(chunks, width, share):
-    COLUMNS: tl.constexpr = chunks[0].shape[1]
+def _add_two(a, b, other_a, other_b):
+    return a + other_a, b + other_b
+
+
+@triton.jit
+def _add_four(a, b, c, d, other_a, other_b, other_c, other_d):
+    return a + other_a, b + other_b, c + other_c, d + other_d
+
+
+@triton.jit
+def _total(chunks):
     total = chunks[0]
     for i in tl.static_range(1, len(chunks)):
         total += chunks[i]
-    mean = tl.sum(total, 1, keep_dims=True) * share
+    return total
+
+
+@triton.jit
+def _minus(chunks, mean, width):
+    COLUMNS: tl.constexpr = chunks[0].shape[1]
     centred = ()
     for i in tl.static_range(len(chunks) - 1):
         centred += (chunks[i] - mean,)
@@ -35,21 +49,35 @@ def _centre(chunks, width, share):
 
 
 @triton.jit
+def _centred(re, im, width, share, source):
+    """The chunks less their rows' means. Sums that are taken together share their barriers."""
+    # A mean far above the spread is rounded by a good share of the spread: take that out too.
+    PASSES: tl.constexpr = 1 + (source[0].dtype.element_ty.primitive_bitwidth > 16)
+    for _ in tl.static_range(PASSES):
+        if source[4] == REAL:
+            re = _minus(re, tl.sum(_total(re), 1, keep_dims=True) * share, width)
+        else:
+            sum_re, sum_im = tl.reduce((_total(re), _total(im)), 1, _add_two, keep_dims=True)
+            re, im = _minus(re, sum_re * share, width), _minus(im, sum_im * share, width)
+    return re, im
+
+
+@triton.jit
+def _inverse_deviation(variance, valid, EPS: tl.constexpr):
+    return tl.where(valid[:, None], 1.0 / tl.sqrt(variance + EPS), 0.0)
+
+
+@triton.jit
 def _statistics(re, im, valid, width, source, CENTRE: tl.constexpr, EPS: tl.constexpr):
     """The centred chunks and their inverse deviations; ``source`` is the view that held them."""
     share = 1.0 / width.to(re[0].dtype)
     if CENTRE:
-        # A mean far above the spread is rounded by a good share of the spread: take that out too.
-        PASSES: tl.constexpr = 1 + (source[0].dtype.element_ty.primitive_bitwidth > 16)
-        for _ in tl.static_range(PASSES):
-            re = _centre(re, width, share)
-            if source[4] != REAL:
-                im = _centre(im, width, share)
+        re, im = _centred(re, im, width, share, source)
     squares = dot(re[0], im[0], re[0], im[0], source[4])
     for i in tl.static_range(1, len(re)):
         squares += dot(re[i], im[i], re[i], im[i], source[4])
     variance = tl.sum(squares, 1, keep_dims=True) * share
-    return re, im, tl.where(valid[:, None], 1.0 / tl.sqrt(variance + EPS), 0.0)
+    return re, im, _inverse_deviation(variance, valid, EPS)
 
 
 @triton.jit
@@ -143,8 +171,8 @@ def select(
 def backward(
     grad, x, weight, bias, scale, grad_x, grad_weight, grad_bias, grad_scale, grad_shift,
     tokens, width, scale_tokens, frame_rows, frame_chunks, chunk_rows, batch_chunks,
-    CENTRE: tl.constexpr, EPS: tl.constexpr,
-    ROWS: tl.constexpr, COLUMNS: tl.constexpr, WIDE: tl.constexpr, STAGES: tl.constexpr,
+    CENTRE: tl.constexpr, EPS: tl.constexpr, ROWS: tl.constexpr, CHUNKS: tl.constexpr,
+    COLUMNS: tl.constexpr, WIDE: tl.constexpr, STAGES: tl.constexpr,
 ):  # fmt: skip
     """The gradient of a chunk of rows that share one modulation, and its share of the other four.
 
@@ -161,56 +189,90 @@ def backward(
     frame = start_token // scale_tokens
     share = 1.0 / width.to(WIDE)
 
-    if scale is not None:
-        gain_re, gain_im = load(scale, start_batch, frame, always, 0, width, COLUMNS, WIDE)
-        gain_re += 1
-        if weight is not None:
-            weight_re, weight_im = load_vector(weight, 0, width, COLUMNS, WIDE)
-            gain_re, gain_im = times(gain_re, gain_im, weight_re, weight_im, weight[4])
-    elif weight is not None:
-        gain_re, gain_im = load_vector(weight, 0, width, COLUMNS, WIDE)
+    gains, sums = (), ()
+    for i in tl.static_range(CHUNKS):
+        if scale is not None:
+            re, im = load(scale, start_batch, frame, always, i * COLUMNS, width, COLUMNS, WIDE)
+            gains += (affine(1 + re, im, weight, None, i * COLUMNS, width, WIDE),)
+        elif weight is not None:
+            gains += (load_vector(weight, i * COLUMNS, width, COLUMNS, WIDE),)
+        zeros = tl.zeros((ROWS, COLUMNS), WIDE)
+        sums += ((zeros, zeros, zeros, zeros),)
 
-    sum_re, sum_im = tl.zeros((ROWS, COLUMNS), WIDE), tl.zeros((ROWS, COLUMNS), WIDE)
-    cross_re, cross_im = tl.zeros((ROWS, COLUMNS), WIDE), tl.zeros((ROWS, COLUMNS), WIDE)
     for first in tl.range(start, end, ROWS, num_stages=STAGES):
         batch, token, valid = _rows(first, end, tokens, ROWS)
-        n_re, n_im = load(x, batch, token, valid, 0, width, COLUMNS, WIDE)
-        re, im = load(grad, batch, token, valid, 0, width, COLUMNS, WIDE)
-        all_re, all_im, inverse = _statistics((n_re,), (n_im,), valid, width, x, CENTRE, EPS)
-        n_re, n_im = _scaled(all_re[0], all_im[0], inverse, x)
-        term_re, term_im = times(re, im, n_re, -n_im, x[4])
-        sum_re, sum_im = sum_re + re, sum_im + im
-        cross_re, cross_im = cross_re + term_re, cross_im + term_im
-        if grad_x is not None:
+        u_re, u_im, grads = (), (), ()
+        for j in tl.static_range(CHUNKS):
+            x_re, x_im = load(x, batch, token, valid, j * COLUMNS, width, COLUMNS, WIDE)
+            u_re, u_im = u_re + (x_re,), u_im + (x_im,)
+            grads += (load(grad, batch, token, valid, j * COLUMNS, width, COLUMNS, WIDE),)
+        if CENTRE:
+            u_re, u_im = _centred(u_re, u_im, width, share, x)
+        h_re, h_im, squares, products = (), (), (), ()
+        for j in tl.static_range(CHUNKS):
+            g_re, g_im = grads[j]
             if scale is not None or weight is not None:
-                re, im = times(re, im, gain_re, -gain_im, grad[4])
-            along = tl.sum(dot(re, im, n_re, n_im, x[4]), 1, keep_dims=True) * share
-            if CENTRE:
-                re -= tl.sum(re, 1, keep_dims=True) * share
-                im -= tl.sum(im, 1, keep_dims=True) * share
-            re, im = (re - n_re * along) * inverse, (im - n_im * along) * inverse
-            store(grad_x, batch, token, valid, 0, width, re, im)
+                g_re, g_im = times(g_re, g_im, gains[j][0], -gains[j][1], grad[4])
+            h_re, h_im = h_re + (g_re,), h_im + (g_im,)
+            squares += (dot(u_re[j], u_im[j], u_re[j], u_im[j], x[4]),)
+            products += (dot(g_re * share, g_im * share, u_re[j], u_im[j], x[4]),)
+        if CENTRE:
+            terms = (_total(squares), _total(products), _total(h_re), _total(h_im))
+            square, along, mean_re, mean_im = tl.reduce(terms, 1, _add_four, keep_dims=True)
+        else:
+            terms = (_total(squares), _total(products))
+            square, along = tl.reduce(terms, 1, _add_two, keep_dims=True)
+        inverse = _inverse_deviation(square * share, valid, EPS)
+        along *= inverse
+        new_sums = ()
+        for j in tl.static_range(CHUNKS):
+            n_re, n_im = _scaled(u_re[j], u_im[j], inverse, x)
+            g_re, g_im, old = grads[j][0], grads[j][1], sums[j]
+            term_re, term_im = times(g_re, g_im, n_re, -n_im, x[4])
+            new_sums += ((old[0] + g_re, old[1] + g_im, old[2] + term_re, old[3] + term_im),)
+            if grad_x is not None:
+                d_re, d_im = h_re[j] - n_re * along, h_im[j] - n_im * along
+                if CENTRE:
+                    d_re, d_im = d_re - mean_re * share, d_im - mean_im * share
+                d_re, d_im = d_re * inverse, d_im * inverse
+                store(grad_x, batch, token, valid, j * COLUMNS, width, d_re, d_im)
+        sums = new_sums
 
-    outer, inner = chunk // batch_chunks, chunk % batch_chunks
-    total_re, total_im = tl.sum(sum_re, 0, keep_dims=True), tl.sum(sum_im, 0, keep_dims=True)
-    with_re, with_im = tl.sum(cross_re, 0, keep_dims=True), tl.sum(cross_im, 0, keep_dims=True)
+    place = (chunk // batch_chunks, chunk % batch_chunks)
+    for i in tl.static_range(CHUNKS):
+        _store_shares(
+            weight, bias, scale, grad_weight, grad_bias, grad_scale, grad_shift,
+            sums[i], place, (start_batch, frame, always), i * COLUMNS, width, COLUMNS, WIDE,
+        )  # fmt: skip
+
+
+@triton.jit
+def _store_shares(
+    weight, bias, scale, grad_weight, grad_bias, grad_scale, grad_shift,
+    sums, place, scale_row, start, width, COLUMNS: tl.constexpr, WIDE: tl.constexpr,
+):  # fmt: skip
+    """A program's share of the parameters' gradients, in the columns from ``start``."""
+    outer, inner = place
+    total_re, total_im = tl.sum(sums[0], 0, keep_dims=True), tl.sum(sums[1], 0, keep_dims=True)
+    with_re, with_im = tl.sum(sums[2], 0, keep_dims=True), tl.sum(sums[3], 0, keep_dims=True)
     if grad_shift is not None:
-        store_vector(grad_shift, outer, inner, 0, width, total_re, total_im)
+        store_vector(grad_shift, outer, inner, start, width, total_re, total_im)
     if grad_scale is not None:
         out_re, out_im = with_re, with_im
         if weight is not None:
-            by_re, by_im = load_vector(weight, 0, width, COLUMNS, WIDE)
+            by_re, by_im = load_vector(weight, start, width, COLUMNS, WIDE)
             out_re, out_im = times(out_re, out_im, by_re, -by_im, weight[4])
         if bias is not None:
-            by_re, by_im = load_vector(bias, 0, width, COLUMNS, WIDE)
+            by_re, by_im = load_vector(bias, start, width, COLUMNS, WIDE)
             by_re, by_im = times(total_re, total_im, by_re, -by_im, bias[4])
             out_re, out_im = out_re + by_re, out_im + by_im
-        store_vector(grad_scale, outer, inner, 0, width, out_re, out_im)
+        store_vector(grad_scale, outer, inner, start, width, out_re, out_im)
     if scale is not None:
-        by_re, by_im = load(scale, start_batch, frame, always, 0, width, COLUMNS, WIDE)
+        batch, frame, always = scale_row
+        by_re, by_im = load(scale, batch, frame, always, start, width, COLUMNS, WIDE)
         total_re, total_im = times(total_re, total_im, 1 + by_re, -by_im, scale[4])
         with_re, with_im = times(with_re, with_im, 1 + by_re, -by_im, scale[4])
     if grad_weight is not None:
-        store_vector(grad_weight, outer, inner, 0, width, with_re, with_im)
+        store_vector(grad_weight, outer, inner, start, width, with_re, with_im)
     if grad_bias is not None:
-        store_vector(grad_bias, outer, inner, 0, width, total_re, total_im)
+        store_vector(grad_bias, outer, inner, start, width, total_re, total_im)
