@@ -22,7 +22,6 @@ from complex_tensor._kernels.pointwise import evaluate
 from complex_tensor._kernels.runtime import can_launch
 from complex_tensor._parts.layout import Blank, Split, dim_order
 
-
 Order = tuple[int, ...] | None
 
 
@@ -38,7 +37,12 @@ def as_channels(z: Tensor, dim: int, dtype: torch.dtype, order: Order = None) ->
 
 
 def from_channels(
-    x: Tensor, dim: int, planar: bool, dtype: torch.dtype, order: Order = None, is_saved: bool = False
+    x: Tensor,
+    dim: int,
+    planar: bool,
+    dtype: torch.dtype,
+    order: Order = None,
+    is_saved: bool = False,
 ) -> Tensor:
     """The ``ComplexTensor`` whose channels are ``x``, which nothing else may go on using.
 
@@ -131,8 +135,9 @@ def _values_of(
     if order is not None:
         blank = Blank(tuple(parts.shape[1:]), dtype, planar, order)
         if planar or not (paired and blank.describes(source)):
-            (source,) = evaluate(identity, (source,), dtype, planar, [blank.empty(x.device)])
-        parts = source.parts
+            target = blank.empty(x.device)
+            evaluate(identity, (source,), dtype, planar, [target])
+            parts = target.parts
     elif planar or not paired or x.dtype != dtype:
         parts = copy_parts(source, planar, dtype)
     return wrap(parts, planar)
@@ -152,7 +157,13 @@ class _AsChannels(torch.autograd.Function):
 class _FromChannels(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, x: Tensor, dim: int, planar: bool, dtype: torch.dtype, order: Order, is_saved: bool
+        ctx: Any,
+        x: Tensor,
+        dim: int,
+        planar: bool,
+        dtype: torch.dtype,
+        order: Order,
+        is_saved: bool,
     ) -> ComplexTensor:
         ctx.source = (dim, x.dtype, order and _order_of(x.stride()))
         z = _values_of(x, dim, planar, dtype, order)

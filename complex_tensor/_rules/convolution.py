@@ -37,7 +37,8 @@ def _handler(op: OpOverload, rank: int | None, transposed: bool | None) -> Calla
         is_transposed = bool(given.get("transposed", transposed))
         dims = (weight.dim(),) if rank is None else (rank + 1, rank + 2)
         has_dims = x.dim() in dims and weight.dim() == dims[-1] >= 3
-        if not (has_dims and _channels_fit(x, weight, bias, given.get("groups", 1), is_transposed)):
+        groups = given.get("groups", 1)
+        if not (has_dims and _channels_fit(x, weight, bias, groups, is_transposed)):
             refuse_shapes(op, x, weight, bias, *rest)
         inexact = all(z.is_floating_point() or z.is_complex() for z in (x, weight))
         if not inexact or not (x.is_complex() or weight.is_complex()):
@@ -45,7 +46,7 @@ def _handler(op: OpOverload, rank: int | None, transposed: bool | None) -> Calla
                 f"Input type ({x.dtype}), weight type ({weight.dtype}) and bias type should be the "
                 "same, or else input or weight complex and none an integer"
             )
-        return Convolution(op, is_transposed)(x, weight, bias, *rest)
+        return Convolution(op, is_transposed, groups)(x, weight, bias, *rest)
 
     return handle
 

@@ -174,7 +174,8 @@ def _by_given_statistics(
     rr, ri, _, ii = entries_of(var, x.dim()).to(dtype).unbind()
     whitener = inverse_root((rr, ri, ii), eps)
     if matrix is not None:
-        whitener = product(entries_of(matrix, x.dim()).to(dtype).unbind(), whitener)
+        entries: Any = entries_of(matrix, x.dim()).to(dtype).unbind()
+        whitener = product(entries, whitener)
     mean, bias = by_channel(mean, x.dim()), by_channel(bias, x.dim())
     return run(BY_GIVEN_STATISTICS, (x, mean, 0.0 if bias is None else bias, *whitener))
 

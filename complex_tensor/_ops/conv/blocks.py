@@ -23,7 +23,7 @@ class RealBlocks(FusedOp):
 
     transposed: bool
     dtype: torch.dtype
-    moves: bool
+    moves: bool = False
     """Whether a kernel writes a channels-first weight channels-last, and its gradient back."""
 
     def plain(self, form: Form, weight: Tensor) -> Tensor:

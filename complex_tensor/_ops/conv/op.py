@@ -24,6 +24,7 @@ class Convolution(FusedOp):
 
     op: OpOverload
     transposed: bool
+    groups: int
 
     @property
     def autocasts_as(self) -> OpOverload:  # type: ignore[override]
@@ -41,7 +42,7 @@ class Convolution(FusedOp):
         if weight.is_complex():
             order = None
             if x.is_complex():
-                inner = _channels_last(x, weight, dtype)
+                inner = _channels_last(x, weight, dtype, self.groups)
                 order = inner and tuple(range(x.dim()))
                 x = as_channels(x, channel, dtype, inner)
                 weight = RealBlocks(transposed, dtype, inner is not None)(weight)
@@ -64,13 +65,15 @@ class Convolution(FusedOp):
         return out + bias.view(-1, *[1] * (weight.dim() - 2))
 
 
-def _channels_last(x: Tensor, weight: Tensor, dtype: torch.dtype) -> Order:
+def _channels_last(x: Tensor, weight: Tensor, dtype: torch.dtype, groups: int) -> Order:
     """That order, if the copy which doubles channels-first operands should move to it.
 
     cuDNN's kernels for tensor cores take no other, and it would copy each tensor once more.
+    For narrow groups it has quicker kernels in the first order.
     """
     is_eager = x.dim() == weight.dim() > 3 and not is_watched(MODES | TRANSFORMS)
-    if not (is_eager and runs_triton(x.device) and x.numel()):
+    is_wide = groups == 1 or weight.shape[1] % 4 == weight.shape[0] // groups % 4 == 0
+    if not (is_eager and is_wide and runs_triton(x.device) and x.numel()):
         return None
     forbid_replay()
     cudnn: Any = torch.backends.cudnn

@@ -47,7 +47,9 @@ def matmul(
     if not isinstance(b, Split):
         return _complex_times_real(a, b, planar, bias, dtype)
     if pieces.pays_off(x, b.parts):
-        return _finish(pieces.product_by_pieces(a, b, planar), planar, planar, bias, dtype)
+        # cuBLAS has its quick kernels only for a result whose rows are a multiple of eight.
+        in_planes = planar and b.parts.shape[-1] % 8 == 0
+        return _finish(pieces.product_by_pieces(a, b, in_planes), in_planes, planar, bias, dtype)
     return _by_plan(choose(x, b.parts, planar, bias is not None), a, b, planar, bias, dtype)
 
 

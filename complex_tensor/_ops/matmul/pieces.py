@@ -67,15 +67,15 @@ def product_by_pieces(a: Split, b: Split, planar: bool) -> Tensor:
         pairs = zip((left, right), firsts, strict=True)
         return [x.narrow(1, first * depth, count * depth) for x, first in pairs]
 
-    _accumulate(out, 0, *slices(2, 1, 2), 2.0**-11)
-    _accumulate(out, 1, *slices(0, 0, 2), 2.0**-8)
+    _accumulate(out, 0, 2.0**-11, *slices(2, 1, 2))
+    _accumulate(out, 1, 2.0**-8, *slices(0, 0, 2))
     leading = slices(0, 1, 1)
     strides = (left.stride(0), right.stride(0))
     _leading_launch(out.shape, depth, strides, out.device)((*leading, out))
     return out.view(2, rows, columns) if planar else out.view(rows, columns, 2).movedim(-1, 0)
 
 
-def _accumulate(out: Tensor, beta: float, left: Tensor, right: Tensor, alpha: float) -> None:
+def _accumulate(out: Tensor, beta: float, alpha: float, left: Tensor, right: Tensor) -> None:
     if out.is_cuda:
         torch.addmm(out, left, right.T, torch.float32, beta=beta, alpha=alpha, out=out)
     else:  # Triton's interpreter; only CUDA has products of mixed dtypes.

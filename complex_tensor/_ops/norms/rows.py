@@ -6,10 +6,10 @@ with any further dims of size 1 before D, and F dividing the L of an ``x`` of sh
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from complex_tensor._compat.eager import holds
-from complex_tensor._kernels.runtime import power_of_two
+from complex_tensor._kernels.runtime import power_of_two, shared_memory
 from complex_tensor._ops.norms.plan import (
     Aligned,
     Buffer,
@@ -24,9 +24,21 @@ from complex_tensor._ops.norms.plan import (
 # In real numbers. A longer row does not fit in a multiprocessor's registers.
 _LONGEST_ROW = 32768
 _SHORTEST_CHUNKED = 2048
-# Real numbers in a tile, and in a thread's share of it; and backward programs per multiprocessor.
-FORWARD_TILE, FORWARD_SHARE = 2048, 32
-BACKWARD_TILE, BACKWARD_SHARE, BACKWARD_WAVES, BACKWARD_STAGES = 1024, 8, 2, 3
+
+
+class _Sizes(NamedTuple):
+    """In real numbers. A thread with a large share spends less of its time on the rows' sums."""
+
+    tile: int
+    share: int
+    chunked_share: int
+    """With its padding, in a row of three chunks."""
+
+
+_FORWARD, _BACKWARD = _Sizes(2048, 32, 64), _Sizes(1024, 32, 32)
+_BACKWARD_IN_DOUBLE = _Sizes(1024, 8, 16)
+# The backward kernel fills a multiprocessor's registers with this many warps.
+_BACKWARD_WARPS, _BACKWARD_STAGES = 8, 3
 
 
 def fits(rows: int, width: int, is_complex: bool) -> bool:
@@ -42,16 +54,14 @@ def _tile(width: int, storage: Storage, tile: int, share: int) -> tuple[int, int
     return rows, columns, min(max(rows * row // (32 * share), 1), 32)
 
 
-def _chunked_tile(
-    width: int, storage: Storage, tile: int = FORWARD_TILE, share: int = FORWARD_SHARE
-) -> tuple[int, int, dict[str, int]]:
+def _chunked_tile(width: int, storage: Storage, sizes: _Sizes) -> tuple[int, int, dict[str, int]]:
     """A tile's rows, its warps, and how its columns are cut."""
     columns = power_of_two(width)
     # A long row that fills no more than three quarters of a tile takes three smaller ones.
     if columns >= _SHORTEST_CHUNKED and 4 * width <= 3 * columns:
-        rows, _, warps = _tile(width, storage, tile, 2 * share)
+        rows, _, warps = _tile(width, storage, sizes.tile, sizes.chunked_share)
         return rows, warps, {"CHUNKS": 3, "COLUMNS": columns // 4}
-    rows, _, warps = _tile(width, storage, tile, share)
+    rows, _, warps = _tile(width, storage, sizes.tile, sizes.share)
     return rows, warps, {"CHUNKS": 1, "COLUMNS": columns}
 
 
@@ -80,7 +90,7 @@ def plan_forward(plan: Plan, x: Buffer, *rest: Any) -> bool:
     out = plan.new(x.shape, dtype, mixed(x, weight, bias, scale, shift))
     rows, tokens = math.prod(x.shape[:-dims]), math.prod(x.shape[split:-dims])
     width = math.prod(x.shape[-dims:])
-    tile_rows, warps, columns = _chunked_tile(width, out.storage)
+    tile_rows, warps, columns = _chunked_tile(width, out.storage, _FORWARD)
     views = (x.view(split, -dims), *affine, *modulation, out.view(split, -dims))
     plan.launch(
         "triton_rows.forward",
@@ -108,7 +118,7 @@ def plan_select(plan: Plan, x: Buffer, index: Buffer, *rest: Any) -> bool:
     total = residual and plan.new(x.shape, dtypes[1], mixed(x, residual, residual_gate))
     gate = plan.new(x.shape, dtypes[2], mixed(mods[2], mods[5]))
     batch, tokens, width = x.shape
-    tile_rows, warps, columns = _chunked_tile(width, out.storage)
+    tile_rows, warps, columns = _chunked_tile(width, out.storage, _FORWARD)
     views = (batched[0], index.view(1, 2), *batched[1:7], *affine, *batched[7:])
     results = (buffer and buffer.view(1, 2) for buffer in (out, total, gate))
     sizes = (batch * tokens, tokens, Aligned(width), tokens // _frames(residual_gate))
@@ -135,15 +145,16 @@ def plan_backward(plan: Plan, grad: Buffer, x: Buffer, *rest: Any) -> bool:
     rows, tokens = math.prod(x.shape[:-dims]), math.prod(x.shape[split:-dims])
     width = math.prod(x.shape[-dims:])
     arithmetic = wide(x, weight, bias, scale, shift)
-    tile_rows, warps, columns = _chunked_tile(width, grad.storage, BACKWARD_TILE, BACKWARD_SHARE)
+    sizes = _BACKWARD if arithmetic.itemsize == 4 else _BACKWARD_IN_DOUBLE
+    tile_rows, warps, columns = _chunked_tile(width, grad.storage, sizes)
 
     # A program takes a chunk of a frame: rows that share both their scale and their shift.
     batches = x.shape[0] if scale else 1
     frames = batches * math.lcm(_frames(scale), _frames(shift))
     frame_rows = rows // frames
     if frame_rows == 1 and scale:
-        tile_rows, warps, columns = _chunked_tile(width, grad.storage, 1, BACKWARD_SHARE)
-    programs = plan.processors * max(1, BACKWARD_WAVES * 8 // warps)
+        tile_rows, warps, columns = _chunked_tile(width, grad.storage, sizes._replace(tile=1))
+    programs = plan.processors * max(1, _BACKWARD_WARPS // warps)
     chunk_rows = tile_rows * -(-frame_rows // (max(1, programs // frames) * tile_rows))
     frame_chunks = -(-frame_rows // chunk_rows)
     shape = (batches, frames * frame_chunks // batches, width)
@@ -174,8 +185,8 @@ def plan_backward(plan: Plan, grad: Buffer, x: Buffer, *rest: Any) -> bool:
         ROWS=tile_rows,
         **columns,
         WIDE=arithmetic,
-        # Rows are fetched ahead into shared memory, of which some cards have only 99 KiB.
-        STAGES=min(BACKWARD_STAGES, 1 + 65536 // row_bytes),
+        # Rows are fetched ahead into shared memory, of which the sums need a part.
+        STAGES=min(_BACKWARD_STAGES, 1 + (shared_memory(plan.device) - 2**15) // row_bytes),
     )
     results = [grad_x]
     for position, (p, partial) in enumerate(zip(parameters, partials, strict=True)):

@@ -70,7 +70,8 @@ class Tiling(NamedTuple):
             return cls(block, steps, segments, tiles, inner == 1, tiles)
 
         sequences = min(inner, _WALKING.most_sequences)
-        while sequences > 8 and count < 2 * ENOUGH_BLOCKS * sequences:
+        # With more operands a thread holds fewer steps, so it takes more blocks to fill memory.
+        while sequences > 8 and count < (1 if is_single else 2) * ENOUGH_BLOCKS * sequences:
             sequences //= 2
         walking = cut(_WALKING, sequences)
         if walking.tiles == 1 or count * walking.segments >= ENOUGH_BLOCKS * _WALKING.threads:

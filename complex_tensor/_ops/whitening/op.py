@@ -58,7 +58,7 @@ class Whitening(FusedOp):
         dims = list(self.dims)
         u = Pair(centred(z.re, dims), centred(z.im, dims)) if self.centre else z
         moments = covariance(u, dims)
-        out: Value = times(inverse_root(moments, self.eps), u)
+        out: Any = times(inverse_root(moments, self.eps), u)
         out = out if matrix is None else times(matrix.unbind(), out)
         out = out if weight is None else mul(out, weight)
         means = [part.mean(dims, keepdim=True) for part in z]

@@ -33,7 +33,7 @@ def test_second_derivatives(device):
 @pytest.mark.parametrize(
     ("convolve", "shapes", "options"),
     [
-        (F.conv2d, ((2, 4, 6, 5), (6, 2, 3, 3), (6,)), {"groups": 2, "padding": "same"}),
+        (F.conv2d, ((2, 8, 6, 5), (8, 4, 3, 3), (8,)), {"groups": 2, "padding": "same"}),
         (F.conv2d, ((2, 1, 6, 5), (3, 1, 1, 1), (3,)), {"stride": 2}),
         (F.conv2d, ((1, 3, 3, 3), (1, 3, 3, 3), (1,)), {}),
         (F.conv_transpose2d, ((2, 4, 3, 5), (4, 3, 2, 2), (3,)), {"stride": 2}),
