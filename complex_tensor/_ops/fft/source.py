@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from complex_tensor._kernels.nvrtc import NUMBERS
 from complex_tensor._ops.fft.block import Block, Move, moves_back, moves_of
-from complex_tensor._ops.fft.butterflies import butterfly, roots
+from complex_tensor._ops.fft.butterflies import butterfly, roots, twiddle_powers
 from complex_tensor._ops.fft.memory import ACCESS, Memory
 from complex_tensor._ops.fft.schedule import transforms_in
 from complex_tensor._ops.fft.steps import (
@@ -24,8 +24,6 @@ from complex_tensor._ops.fft.tiling import choose_padding
 KERNEL_NAME = "fourier_pass"
 
 _BARRIER = "__syncthreads();"
-_TABLED = 4
-"""A stage's twiddle ``w^r`` is ``w^(r % 4) · w^(r - r % 4)``, which takes fewer loads."""
 
 
 class Kernel(NamedTuple):
@@ -40,8 +38,7 @@ class Kernel(NamedTuple):
 
 @functools.lru_cache(maxsize=64)
 def _twiddle_table(name: str, span: int, radix: int) -> str:
-    rows = [r for r in range(1, radix) if r < _TABLED or r % _TABLED == 0]
-    values = roots((r * j for r in rows for j in range(span)), span * radix)
+    values = roots((r * j for r in twiddle_powers(radix) for j in range(span)), span * radix)
     return f"__device__ const C {name}[] = {values};"
 
 
@@ -96,22 +93,16 @@ class _Pass(Block):
     def _stages(self, forward: bool) -> None:
         span = 1
         for stage, radix in enumerate(self.radices):
+            arguments = "u"
             if stage:
                 self._exchange(span, radix)
                 span *= self.radices[stage - 1]
                 # With one table, the compiler would keep a transform's twiddles for the next.
                 table = f"{'forward' if forward else 'inverse'}_twiddles_{span}_{radix}"
                 self.definitions[_twiddle_table(table, span, radix)] = None
-                self.each_butterfly(
-                    f"const C* w = {table} + b % {span};",
-                    f"UNROLL for (int r = 1; r < {radix}; r++) {{",
-                    f"  int low = r % {_TABLED}, high = r / {_TABLED};",
-                    f"  if (low) u[r] = u[r] * w[(low - 1) * {span}];",
-                    f"  if (high) u[r] = u[r] * w[(high + {_TABLED - 2}) * {span}];",
-                    "}",
-                )
-            self.definitions[butterfly(radix)] = None
-            self.each_butterfly(f"dft{radix}(u);")
+                arguments += f", {table} + b % {span}"
+            self.definitions[butterfly(radix, span)] = None
+            self.each_butterfly(f"dft{radix}_{span}({arguments});")
         # The next transform then starts with the places at which this one ended.
         self.radices = self.radices[::-1]
 
