@@ -36,6 +36,7 @@ from complex_tensor._compat.wrapper import stored_data
 from complex_tensor._core.conversions import repack, to_native
 from complex_tensor._core.operands import is_complex, lifted
 from complex_tensor._core.tensor import ComplexTensor
+from complex_tensor._ops.fft.short_time import fused_stft
 from complex_tensor._rules.real_operands import with_complex_operands
 
 aten = torch.ops.aten
@@ -217,6 +218,11 @@ def _transform(function: Function, /, *args: Any, **kwargs: Any) -> Tensor:
     return repack(result, False, dtype) if result.is_complex() else result.to(dtype)
 
 
+def _stft(function: Function, /, *args: Any, **kwargs: Any) -> Tensor:
+    fused = fused_stft(*args, **kwargs)
+    return _transform(function, *args, **kwargs) if fused is None else fused
+
+
 _FFTS = [
     getattr(torch.fft, kind + dims)
     for kind in ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft")
@@ -228,6 +234,7 @@ _SPECIAL_CASES: list[tuple[Function, Iterable[Any]]] = [
     (_view_as_complex, (torch.view_as_complex, aten.view_as_complex.default)),
     (_with_all_arguments, DROPPED_ARGUMENTS),
     (_take_memory, (stored_data.__set__,)),
-    (_transform, (torch.stft, Tensor.stft, *_FFTS)),
+    (_stft, (torch.stft, Tensor.stft)),
+    (_transform, _FFTS),
 ]
 _HANDLERS = {each: handler for handler, functions in _SPECIAL_CASES for each in functions}

@@ -16,7 +16,7 @@ from complex_tensor._core.operands import lifted
 from complex_tensor._core.tensor import is_planar, part_dtype_of
 from complex_tensor._kernels.nvrtc import runs_cuda_c
 from complex_tensor._kernels.paths import note_path
-from complex_tensor._ops.fft.op import FourierChain
+from complex_tensor._ops.fft.op import FEWEST_ELEMENTS, FourierChain
 from complex_tensor._ops.fft.steps import real_signal_by_library, steps_of_aten_transform
 from complex_tensor._parts.dtypes import widened
 from complex_tensor._parts.layout import dim_order
@@ -25,9 +25,6 @@ from complex_tensor._rules.register import register
 
 aten = torch.ops.aten
 _C2C, _C2R, _R2C = aten._fft_c2c.default, aten._fft_c2r.default, aten._fft_r2c.default
-
-_FEWEST_ELEMENTS = 2**14
-"""Below this, a kernel would not repay the second that it takes to build."""
 
 
 def _order_of_cufft(op: OpOverload, z: Tensor, dims: Sequence[int]) -> tuple[int, ...]:
@@ -40,7 +37,7 @@ def _order_of_cufft(op: OpOverload, z: Tensor, dims: Sequence[int]) -> tuple[int
 def _as_chain(
     op: OpOverload, z: Tensor, dims: Sequence[int], *settings: Any
 ) -> FourierChain | None:
-    if not (z.is_complex() and holds(z.numel() >= _FEWEST_ELEMENTS) and runs_cuda_c(z.device)):
+    if not (z.is_complex() and holds(z.numel() >= FEWEST_ELEMENTS) and runs_cuda_c(z.device)):
         return None
     is_valid = 0 < len(dims) == len(set(dims) & set(range(z.dim()))) <= 3 and settings[0] in range(
         3

@@ -40,6 +40,9 @@ from complex_tensor._ops.fft.tiling import has_tiling
 from complex_tensor._parts.dtypes import widened
 from complex_tensor._parts.layout import Blank, Split
 
+FEWEST_ELEMENTS = 2**14
+"""Below this, a kernel would not repay the second that it takes to build."""
+
 _DTYPES = (torch.float16, torch.bfloat16, torch.float32)
 
 
@@ -138,14 +141,19 @@ class FourierChain(FusedOp):
         return [plan.run(self.steps, self.scale, self.fake(form, *operands)[0], operands)]
 
     def reads(self, needed: Sequence[bool], outputs: int) -> Collection[int] | None:
-        if not _has_adjoint_chains(self.steps):
+        if not _has_adjoint_chains(self.steps, any(needed[1:])):
             return None
         return range(0 if any(needed[1:]) else 1, len(needed))
 
     def backward(self, wanted: Sequence[Any], grads: Sequence[Any], *saved: Any) -> Sequence[Any]:
         source, *factors = saved[: len(wanted)]
         results: list[Any] = [None] * len(wanted)
-        if wanted[0]:
+        if isinstance(frames := self.steps[0], Frames):
+            shape, steps = wanted[0].shape, _adjoint(self.steps[1:])
+            blank = Blank(frames.shape_after(shape, ()), torch.float32)
+            pieces = self._gradient(steps, blank, [grads[0], *factors])
+            results[0] = frames.overlap_add(pieces, shape).to(wanted[0].dtype)
+        elif wanted[0]:
             results[0] = self._gradient(_adjoint(self.steps), wanted[0], [grads[0], *factors])
         for at, step in enumerate(self.steps):
             if isinstance(step, Multiply) and (blank := wanted[1 + step.operand]):
@@ -188,12 +196,14 @@ def _spectrum(steps: Sequence[Step], operands: Sequence[Any]) -> Any:
 def _letter(step: Step) -> str:
     if isinstance(step, Resize):
         return "c" if not step.pads else "p" if step.start <= 0 <= step.stop - step.size else "?"
-    return {Transform: "T", FromReal: "F", ToReal: "R", Multiply: "m", Roll: "r"}.get(
-        type(step), "?"
-    )
+    letters = {Transform: "T", FromReal: "F", ToReal: "R", Multiply: "m", Roll: "r", Frames: "f"}
+    return letters.get(type(step), "?")
 
 
-def _has_adjoint_chains(steps: Sequence[Step]) -> bool:
-    """Whether it is a transform or a filter, after pads and rolls and before crops and rolls."""
+def _has_adjoint_chains(steps: Sequence[Step], trains_factors: bool) -> bool:
+    """Whether it is a transform or a filter, after pads and rolls and before crops and rolls, or
+    the spectra of frames under a fixed window."""
     word = "".join(map(_letter, steps))
+    if word == "fmF":
+        return not trains_factors
     return re.fullmatch("[pr]*[FT]T*(mT*[TR])?[cr]*", word) is not None

@@ -198,6 +198,10 @@ class Frames(Step):
     def shape_after(self, shape: Shape, operands: Sequence[Shape]) -> Shape:
         return (*shape[:-1], (shape[-1] - self.size) // self.hop + 1, self.size)
 
+    def overlap_add(self, frames: Tensor, shape: Shape) -> Tensor:
+        """The adjoint, for a signal of ``shape``."""
+        return aten.unfold_backward.default(frames, shape, len(shape) - 1, self.size, self.hop)
+
 
 @dataclass(frozen=True)
 class Multiply(Step):
