@@ -14,14 +14,23 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import comparisons, everyday, measure, report, timing, verdicts
+from benchmarks import (
+    comparisons,
+    contractions,
+    everyday,
+    measure,
+    new_lengths,
+    report,
+    timing,
+    verdicts,
+)
 from benchmarks.programs import schedule
 from benchmarks.programs.catalog import PROGRAMS
 from benchmarks.programs.ways import WAYS
 from benchmarks.rows import ROWS
 from benchmarks.sweep import sweep
 from benchmarks.verdicts import Record
-from benchmarks.workers import Worker, share_out
+from benchmarks.workers import Worker, measure_ops, share_out, start_profilers
 from benchmarks.workload import Row
 
 _START = time.perf_counter()
@@ -35,7 +44,7 @@ def _aliases() -> dict[str, set[str]]:
     """Everything that can be measured, with the names that select it."""
     return {
         **{name: _names(row) for name, row in ROWS.items()},
-        "sweep": {"sweep"},
+        **{name: {name} for name in ("sweep", "grid", "new_lengths")},
         **{name: {name, program.group} for name, program in PROGRAMS.items()},
         **{f"everyday.{op}": {f"everyday.{op}", "everyday"} for op in everyday.OPS},
     }
@@ -131,6 +140,20 @@ def _measure(row: Row, worker: Worker | None, device: torch.device, compiled: bo
     return record
 
 
+def _profile(records: Sequence[Record], owners: dict[str, Worker], device: torch.device) -> None:
+    """Adds GPU times. A row for which the profiler fails keeps its other figures."""
+    records = [x for x in records if ROWS[x["name"]].profiled and not verdicts.failures(x)]
+    start_profilers({owners[record["name"]] for record in records}, device)
+    for record in records:
+        name, entries, lost = record["name"], record["contenders"], {}
+        timed = [x for x in (*record["layouts"], "native", "library") if "ms" in entries.get(x, ())]
+        with measure.recording_failure(lost):
+            found = owners[name].submit(measure.profile, name, timed, device).result()
+            for contender in timed:
+                entries[contender] |= found[contender]
+        _say(f"profiled {name} {lost.get('failure', '')}")
+
+
 def _sweep(worker: Worker, device: torch.device) -> list[Record]:
     _say("sweeping sizes")
     lost: Record = {"op": "sweep", "sizes": []}
@@ -161,6 +184,9 @@ def _run_rows(
             run["rows"].append(record)
             save()
             _say(f"{number}/{len(rows)} {row.name} {verdicts.verdict(record, run['limits'])}")
+        if device.type == "cuda":
+            _profile(run["rows"], owners, device)
+            save()
         if "sweep" in names:
             run["sweep"] = _sweep(sweeper, device)
     finally:
@@ -177,7 +203,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if (not options.rows or aliases & set(options.rows)) and aliases.isdisjoint(options.skip)
     ]
     run: Record = {"hardware": _hardware(device), "device": device.type, "torch": torch.__version__}
-    run |= {"rows": [], "sweep": [], "programs": [], "others": [], "everyday": []}
+    run |= {group: [] for group in report.LISTS}
 
     def save() -> None:
         (options.output / "results.json").write_text(json.dumps(run))
@@ -196,10 +222,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
         for line in comparisons.program_lines(program):
             _say(line)
     ops = [op for op in everyday.OPS if f"everyday.{op}" in names]
-    for op in everyday.run(ops, device, options.jobs):
-        run["everyday"].append(op)
-        save()
-        _say(comparisons.op_line(op))
+    shapes = contractions.SHAPES if "grid" in names else []
+    for group, family, chosen in (("everyday", everyday, ops), ("grid", contractions, shapes)):
+        for op in measure_ops(family, chosen, device, options.jobs):
+            run[group].append(op)
+            save()
+            _say(comparisons.op_line(op))
+    if "new_lengths" in names:
+        run["new_lengths"] = new_lengths.run(device)
     save()
     text = report.tables(run)
     print(text, flush=True)

@@ -70,7 +70,8 @@ def failures(run: Record) -> list[str]:
     ]
     reasons += [
         (op["name"], size, _failure(entry))
-        for op in run.get("everyday", ())
+        for group in ("everyday", "grid", "new_lengths")
+        for op in run.get(group, ())
         for size, entry in op["sizes"].items()
     ]
     return [f"`{name}`, {kind}: {why}" for name, kind, why in reasons if why]
@@ -184,3 +185,18 @@ def op_tables(ops: Sequence[Record]) -> list[str]:
         for op in ops
     ]
     return [table(["Tensors", "Geometric mean, × native", "Slowest"], summary), table(header, rows)]
+
+
+def first_call_tables(lengths: Sequence[Record]) -> list[str]:
+    rows = [
+        [
+            length["name"],
+            state,
+            *(number(entry.get(key)) for key in ("first_call_s", "native_s", "kernels")),
+            *(number(x.get("error"), ".1e") for x in (entry, entry.get("explained", {}))),
+        ]
+        for length in lengths
+        for state, entry in length["sizes"].items()
+    ]
+    header = ["Length", "When", "Ours, s", "Native, s", "Kernels built", "Error", "Native's"]
+    return [table(header, rows)]

@@ -200,7 +200,7 @@ _BUILDERS: list[Callable[[Data], Workload]] = [
     add_bias_zero_tail,
     add_bias_pair,
 ]
-_KINDS = (("real", False), ("complex", True))
+KINDS = (("real", False), ("complex", True))
 _norm_training = partial(layer_norm_modulate, backward=True)
 
 DIFFUSION_ROWS = [
@@ -210,7 +210,7 @@ DIFFUSION_ROWS = [
     *(
         Row(f"{build.__name__}.{kind}", "diffusion", build, bfloat16, is_complex, _FUSED)
         for build in _BUILDERS
-        for kind, is_complex in _KINDS
+        for kind, is_complex in KINDS
     ),
     Row("decode_postprocess", "diffusion", decode_postprocess, bfloat16, False, _FUSED),
     Row("timestep_embedding", "diffusion", timestep_embedding, torch.float32, False, _FUSED),
@@ -222,8 +222,9 @@ DIFFUSION_ROWS = [
             bfloat16,
             is_complex,
             backward=True,
+            profiled=True,
             weight=3,
         )
-        for kind, is_complex in _KINDS
+        for kind, is_complex in KINDS
     ),
 ]

@@ -1,6 +1,6 @@
 """Everyday eager ops on interleaved float32 parts, large and tiny, beside native."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 import torch
@@ -9,7 +9,6 @@ from torch import Tensor
 
 from benchmarks import timing
 from benchmarks.measure import Record, recording_failure, relative_error
-from benchmarks.workers import Worker
 from benchmarks.workload import Function
 from complex_tensor.testing.values import exact, in_form
 
@@ -80,6 +79,7 @@ OPS: dict[str, Function] = {
     "exp_backward": _backward(lambda z, w: z.exp()),
     "slice_backward": _backward(lambda z, w: z[..., 1:]),
 }
+SIZES = ("large", "tiny")
 
 
 def _shapes(device: torch.device) -> dict[str, tuple[int, int, int]]:
@@ -121,23 +121,3 @@ def measure(name: str, device: torch.device) -> Record:
                 entry["error"] = relative_error([op(*ours)], expected)
     timing.release_memory(device)
     return record
-
-
-def run(names: Sequence[str], device: torch.device, jobs: int) -> Iterator[Record]:
-    """Processes compile side by side, and then each times its own ops in turn."""
-    workers = [Worker() for _ in range(min(jobs, -(-len(names) // 4)))]
-    count = len(workers)
-    try:
-        for future in [w.submit(warm, names[k::count], device) for k, w in enumerate(workers)]:
-            future.exception()
-        for index, name in enumerate(names):
-            worker, lost = workers[index % count], {}
-            record = {"name": name, "sizes": dict.fromkeys(_shapes(device), lost)}
-            if not worker.is_sound(device):
-                worker.stop()
-            with recording_failure(lost):
-                record = worker.submit(measure, name, device).result()
-            yield record
-    finally:
-        for worker in workers:
-            worker.stop()

@@ -35,19 +35,20 @@ def centred(data: Data) -> Workload:
     return Workload((images,), partial(fft.centered_fft, dim=(-2, -1)), by_torch)
 
 
+_row = partial(Row, group="fft", baselines=("native",), profiled=True)
+
+
 def _filter_row(length: int, target: float, dtype: torch.dtype = torch.float32) -> Row:
     suffix, error = (".bf16", {}) if dtype == bfloat16 else ("", {"error": 1.5})
     build, targets = partial(filtering, length=length), {"native": target, **error}
-    return Row(
-        f"filter.{length}{suffix}", "fft", build, dtype, targets=targets, baselines=("native",)
-    )
+    return _row(f"filter.{length}{suffix}", build=build, dtype=dtype, targets=targets)
 
 
 FFT_ROWS = [
     *(_filter_row(length, 2.8) for length in (1024, 4096)),
     *(_filter_row(length, 2) for length in (320, 1000, 16384)),
     _filter_row(4096, 4.5, bfloat16),
-    Row("fft.fp32", "fft", transform, targets={"native": 0.95}, baselines=("native",)),
-    Row("fft.bf16", "fft", transform, bfloat16, targets={"native": 1.6}, baselines=("native",)),
-    Row("centered_fft", "fft", centred, baselines=("native",)),
+    _row("fft.fp32", build=transform, targets={"native": 0.95}),
+    _row("fft.bf16", build=transform, dtype=bfloat16, targets={"native": 1.6}),
+    _row("centered_fft", build=centred),
 ]

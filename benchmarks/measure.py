@@ -29,7 +29,7 @@ def warm(name: str, device: torch.device, compiled_baseline: bool) -> None:
     row = ROWS[name]
     with _settings(row, device), recording_failure({}):
         work = _build(row, device)
-        for contender in _contenders(row, compiled_baseline):
+        for contender in _contenders(row, work, compiled_baseline):
             with recording_failure({}):
                 _prepare(row, work, contender)[0]()
 
@@ -42,7 +42,7 @@ def measure(name: str, device: torch.device, compiled_baseline: bool) -> Record:
         record["shapes"] = [list(x.shape) for x in work.inputs if isinstance(x, Tensor)]
         record["flops"] = work.flops
         expected = _prepare(row, work, "exact")[0]()
-        for contender in _contenders(row, compiled_baseline):
+        for contender in _contenders(row, work, compiled_baseline):
             entry = record["contenders"][contender] = {}
             with recording_failure(entry):
                 is_graph = row.mode is not None and contender in row.layouts
@@ -63,6 +63,18 @@ def measure(name: str, device: torch.device, compiled_baseline: bool) -> Record:
                     entry["peak_mb"] = timing.peak_megabytes(call, device)
                 entry |= timing.timed(call, device)
     return record
+
+
+def profile(name: str, contenders: Sequence[str], device: torch.device) -> dict[str, Record]:
+    """Each contender's GPU time."""
+    row, found = ROWS[name], {}
+    with _settings(row, device):
+        work = _build(row, device)
+        for contender in contenders:
+            call = _prepare(row, work, contender)[0]
+            call()
+            found[contender] = timing.busy(call, device, calls=3)
+    return found
 
 
 def describe(row: Row, device: torch.device) -> Record:
@@ -119,10 +131,11 @@ def _build(row: Row, device: torch.device) -> Workload:
     return row.build(Data(device, row.dtype, row.is_complex))
 
 
-def _contenders(row: Row, compiled_baseline: bool) -> list[str]:
+def _contenders(row: Row, work: Workload, compiled_baseline: bool) -> list[str]:
     peer = row.is_complex and (compiled_baseline or not row.compiled)
     wanted = {"native": True, "compiled": compiled_baseline, "peer": peer}
-    return [*row.layouts, *(name for name in row.baselines if wanted[name])]
+    library = ["library"] if work.library else []
+    return [*row.layouts, *(name for name in row.baselines if wanted[name]), *library]
 
 
 def _convert(x: Any, contender: str, dtype: torch.dtype) -> Any:
@@ -141,6 +154,8 @@ def _function(row: Row, work: Workload, contender: str) -> Function:
     native = work.native or work.ours
     if contender == "exact":
         return work.exact or native
+    if contender == "library":
+        return work.library
     is_ours = contender in row.layouts
     function = work.ours if is_ours else native
     if contender == "native" or not (row.compiled or contender == "compiled"):
@@ -164,7 +179,10 @@ def _prepare(
         return lambda: outputs_of(function(*inputs)), inputs
     *leaves, seed = inputs
     weights = list(function.parameters()) if isinstance(function, torch.nn.Module) else []
-    trained = [x.requires_grad_() for x in leaves] + weights
+    trained = [x.requires_grad_() for x in leaves if is_inexact(x)] + weights
+    if not row.forward:
+        result = function(*leaves)
+        return lambda: torch.autograd.grad(result, trained, seed, retain_graph=True), inputs
 
     def step() -> Sequence[Tensor]:
         if row.mode is not None:

@@ -24,20 +24,26 @@ GROUPS = {
     "diffusion": "Fused diffusion functions",
     "products": "Shapes of products",
     "fft": "Fourier transforms",
+    "norms": "Backward passes of norms",
 }
 _TITLES = {
     "programs": "Programs",
     "others": "Other programs",
     "everyday": "Everyday ops",
     **GROUPS,
+    "grid": "Grid of batched products, m × k × n, in GPU time",
+    "new_lengths": "First calls at a new FFT length",
     "sweep": "Sizes",
 }
 _COMPARISONS = {
     "programs": comparisons.program_tables,
     "others": partial(comparisons.program_tables, with_mean=False),
     "everyday": comparisons.op_tables,
+    "grid": comparisons.op_tables,
+    "new_lengths": comparisons.first_call_tables,
 }
-_NOTHING: Record = {"rows": [], "sweep": [], "programs": [], "others": [], "everyday": []}
+LISTS = ("rows", "sweep", *_COMPARISONS)
+_NOTHING: Record = {name: [] for name in LISTS}
 _INTRODUCTION = """# Benchmark results
 
 `python -m benchmarks.report` writes this page. [Running the benchmarks](../docs/benchmarks.md) has
@@ -68,6 +74,8 @@ def _cells(row: Record, limits: Record) -> list[str]:
         entry = row["contenders"].get(name, {})
         return "raises" if "failure" in entry else number(entry.get("ms"))
 
+    library = [number(get("library", key)) for key in ("ms", "busy_ms")]
+    library.append(number(get("library", "error"), ".1e"))
     return [
         f"`{row['name']}`",
         _precision(row),
@@ -75,6 +83,10 @@ def _cells(row: Record, limits: Record) -> list[str]:
         *map(baseline, ("native", "compiled", "peer")),
         ours(lambda layout: figure(row, layout, "native", limits)),
         ours(lambda layout: figure(row, layout, "limit", limits), ".0%"),
+        f"{ours(lambda layout: get(layout, 'busy_ms'))} ({number(get('native', 'busy_ms'))})",
+        ours(lambda layout: figure(row, layout, "gpu_native", limits)),
+        ours(lambda layout: figure(row, layout, "gpu_limit", limits), ".0%"),
+        "raises" if get("library", "failure") else " / ".join(library),
         worst("error", ".1e"),
         worst("peak_mb", ".0f"),
         target_text(row),
@@ -125,7 +137,8 @@ def _row_section(run: Record) -> list[str]:
     if run["device"] == "cpu":
         rates += " The sizes are small, and say nothing about fused kernels or tensor cores."
     header = ["Row", "Precision", "Ours", "Native", "Native compiled", "Peer", "× native"]
-    header += ["Of limit", "Error", "Peak MB", "Target", "Verdict"]
+    header += ["Of limit", "GPU time", "× native in it", "Of limit in it"]
+    header += ["accelerated-scan: wall / GPU time / error", "Error", "Peak MB", "Target", "Verdict"]
     failed = (f"- `{row['name']}` failed: {why}" for row in run["rows"] for why in failures(row))
     return [rates, table(header, [_cells(row, limits) for row in run["rows"]]), "\n".join(failed)]
 

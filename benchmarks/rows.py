@@ -12,6 +12,7 @@ from torch import Tensor, bfloat16
 from benchmarks.diffusion_rows import DIFFUSION_ROWS
 from benchmarks.fft_rows import FFT_ROWS
 from benchmarks.native_dit import NativeDiTBlock
+from benchmarks.norm_rows import NORM_ROWS
 from benchmarks.solve_rows import SOLVE_ROWS
 from benchmarks.workload import Data, Function, Row, Workload
 from complex_tensor import diffusion, nn
@@ -110,7 +111,7 @@ def _block_rows(name: str, build: Function, weight: int, **options: Any) -> list
     row = partial(Row, group="main", build=build, dtype=bfloat16, **options)
     compiled = partial(row, compiled=True, baselines=("native",), weight=5 * weight // 2)
     return [
-        row(f"{name}.eager", weight=weight),
+        row(f"{name}.eager", weight=weight, profiled=True),
         compiled(f"{name}.compiled"),
         compiled(f"{name}.graphs", mode="reduce-overhead"),
     ]
@@ -131,11 +132,12 @@ _SHAPES = {
     "fno_mixing": mode_mixing,
     "quantum_gate": quantum_gate,
 }
+_THIN = {name: {"gpu_native": 1} for name in ("linear_1_token", "bmm_64", "fno_mixing")}
 
 _ROWS = [
     Row("mm.bf16", "main", square_product, bfloat16, targets={"native": 12}),
     Row("mm.tf32", "main", square_product, targets={"native": 2}, tf32=True),
-    Row("mm.fp32", "main", square_product, targets={"native": 1.25, "error": 1}),
+    Row("mm.fp32", "main", square_product, targets={"native": 2.3, "error": 1}),
     Row("mul.fp32", "main", _mul, targets=_POINTWISE),
     Row("mul.bf16", "main", _mul, bfloat16, targets={"native": 1.7}),
     Row("div", "main", partial(pointwise, function=torch.div, arity=2), targets=_POINTWISE),
@@ -174,8 +176,9 @@ _ROWS = [
     *FFT_ROWS,
     *SOLVE_ROWS,
     *DIFFUSION_ROWS,
+    *NORM_ROWS,
     *(
-        Row(f"{name}.{label}", "products", build, dtype)
+        Row(f"{name}.{label}", "products", build, dtype, targets=_THIN.get(name, {}), profiled=True)
         for name, build in _SHAPES.items()
         for label, dtype in (("fp32", torch.float32), ("bf16", bfloat16))
     ),

@@ -1,6 +1,7 @@
 """The rows for small solves and for scans, with their targets."""
 
 from functools import partial
+from importlib.util import find_spec
 
 import torch
 from torch import Tensor, linalg
@@ -37,11 +38,30 @@ def recurrence(data: Data) -> Workload:
     return Workload(inputs, lambda a, b: linear_recurrence(a, b, 1), _by_doubling)
 
 
+def _by_doubling_each_gate(gates: Tensor, h: Tensor) -> Tensor:
+    shift = 1
+    while shift < h.shape[-1]:
+        later = gates[..., shift:]
+        h = torch.cat((h[..., :shift], h[..., shift:] + later * h[..., :-shift]), -1)
+        gates, shift = torch.cat((gates[..., :shift], later * gates[..., :-shift]), -1), 2 * shift
+    return h
+
+
+def varying_recurrence(data: Data) -> Workload:
+    """Time is the last dim, as accelerated-scan needs it."""
+    shape, scan = (8, data.size(512, 32), data.size(4096, 256)), None
+    if data.device.type == "cuda" and find_spec("accelerated_scan"):
+        from accelerated_scan.complex import scan
+    inputs = (0.98 * data(*shape).sgn(), data(*shape))
+    ours = partial(linear_recurrence, dim=-1)
+    return Workload(inputs, ours, _by_doubling_each_gate, library=scan)
+
+
 def cumulative_sum(data: Data) -> Workload:
     return Workload((data(data.size(2**24, 2**16)),), lambda z: z.cumsum(0))
 
 
-_row = partial(Row, group="main", baselines=("native",))
+_row = partial(Row, group="main", baselines=("native",), profiled=True)
 
 SOLVE_ROWS = [
     *(
@@ -53,5 +73,6 @@ SOLVE_ROWS = [
         for n in (4, 8, 16)
     ),
     _row("linear_recurrence", build=recurrence, targets={"limit": 0.8, "error": 2}),
+    _row("linear_recurrence.varying", build=varying_recurrence, targets={"limit": 0.8, "error": 2}),
     _row("cumsum.one_row", build=cumulative_sum, targets={"limit": 0.8}),
 ]

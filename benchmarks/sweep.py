@@ -2,8 +2,6 @@
 
 import os
 import tempfile
-import time
-from collections.abc import Callable
 from functools import partial
 
 import torch
@@ -63,26 +61,15 @@ def _inputs(data: Data, tokens: int, width: int) -> list[Tensor]:
 def _measure(op: str, inputs: list[Tensor], builds: list[None]) -> Record:
     (ours, native), device = OPS[op], inputs[0].device
     call = partial(ours, *map(_shared, inputs))
-    timing.synchronize(device)
-    before, start = len(builds), time.perf_counter()
-    result = call()
-    timing.synchronize(device)
+    before = len(builds)
+    seconds, result = timing.once(call, device)
     return {
-        "first_call_ms": (time.perf_counter() - start) * 1e3,
+        "first_call_ms": seconds * 1e3,
         "kernels": len(builds) - before if runs_triton(device) else None,
         "elements": inputs[0].numel(),
         "error": relative_error([result], [native(*map(exact, inputs))]),
         "peak_mb": timing.peak_megabytes(call, device),
         "ms": timing.timed(call, device)["ms"],
         "native_ms": timing.timed(partial(native, *inputs), device)["ms"],
-        "graph_ms": _replayed(call, device) if device.type == "cuda" else None,
+        "graph_ms": timing.replayed(call, device, 10) if device.type == "cuda" else None,
     }
-
-
-def _replayed(call: Callable[[], object], device: torch.device, calls: int = 10) -> float:
-    """Milliseconds for each call in a CUDA graph of several."""
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        for _ in range(calls):
-            call()
-    return timing.timed(graph.replay, device)["ms"] / calls

@@ -4,6 +4,8 @@ import statistics
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
+from typing import Any
 
 import torch
 from torch import profiler
@@ -48,6 +50,38 @@ def timed(call: Callable[[], object], device: torch.device) -> dict[str, float]:
     return {"ms": total, "host_ms": host}
 
 
+def once(call: Callable[[], Any], device: torch.device) -> tuple[float, Any]:
+    """The seconds that one call takes, and its result."""
+    synchronize(device)
+    start = time.perf_counter()
+    result = call()
+    synchronize(device)
+    return time.perf_counter() - start, result
+
+
+@cache
+def _capturing_stream() -> torch.cuda.Stream:
+    """Always the same, since cuBLAS keeps a workspace for each."""
+    return torch.cuda.Stream()
+
+
+def replayed(call: Callable[[], object], device: torch.device, calls: int = 5) -> float:
+    """Milliseconds for each call in a CUDA graph of several, so without the host's time."""
+    if device.type != "cuda":
+        return timed(call, device)["ms"]
+    graph = torch.cuda.CUDAGraph()
+    synchronize(device)
+    with torch.cuda.stream(_capturing_stream()):
+        call()
+        graph.capture_begin()
+        try:
+            for _ in range(calls):
+                call()
+        finally:
+            graph.capture_end()
+    return statistics.median(_batch(graph.replay, 2, device)[0] for _ in range(3)) / calls
+
+
 def peak_megabytes(call: Callable[[], object], device: torch.device) -> float | None:
     """What one call allocates at its peak, its result included. Only CUDA keeps that count."""
     if device.type != "cuda":
@@ -58,11 +92,12 @@ def peak_megabytes(call: Callable[[], object], device: torch.device) -> float | 
     return (torch.cuda.max_memory_allocated(device) - before) / 1e6
 
 
-def busy(call: Callable[[], object], device: torch.device) -> dict[str, float]:
+def busy(call: Callable[[], object], device: torch.device, calls: int = 1) -> dict[str, float]:
     """How long a card works on one call, its waits left out, and on how many kernels."""
     synchronize(device)
     with profiler.profile(activities=[profiler.ProfilerActivity.CUDA], acc_events=True) as trace:
-        call()
+        for _ in range(calls):
+            call()
         synchronize(device)
     events = [x for x in trace.events() if x.device_type == torch.autograd.DeviceType.CUDA]
     spans = [x.time_range for x in events if not x.is_user_annotation]
@@ -71,7 +106,7 @@ def busy(call: Callable[[], object], device: torch.device) -> dict[str, float]:
     for span in sorted(spans, key=lambda span: span.start):
         total += max(0, span.end - max(span.start, reached))
         reached = max(reached, span.end)
-    return {"busy_ms": total / 1e3, "kernels": len(spans)}
+    return {"busy_ms": total / 1e3 / calls, "kernels": len(spans) // calls}
 
 
 def release_memory(device: torch.device) -> None:

@@ -10,6 +10,8 @@ _TARGET_TEXT = {
     "compiled": "{:g}× compiled",
     "peer": "{:g}× peer",
     "limit": "{:.0%} of limit",
+    "gpu_native": "{:g}× native in GPU time",
+    "gpu_limit": "{:.0%} of limit in GPU time",
     "error": "≤ {:g}× its error",
     "memory": "≤ {:.0%} of its memory",
 }
@@ -20,16 +22,18 @@ def figure(row: Record, layout: str, measure: str, limits: dict[str, float]) -> 
     """The value that a target on ``measure`` is about, or None if it was not measured."""
     contenders = row["contenders"]
     ours = contenders.get(layout, {})
-    if "ms" not in ours:
+    clock = "busy_ms" if measure.startswith("gpu_") else "ms"
+    measure = measure.removeprefix("gpu_")
+    if not ours.get(clock):
         return None
     if measure == "limit":
         shares = (row["bytes"] / limits["copy"], (row["flops"] or 0) / limits[row["precision"]])
-        return max(shares) * 1e3 / ours["ms"]
+        return max(shares) * 1e3 / ours[clock]
     if measure in _CEILINGS:
         mine, native = (entry.get(_CEILINGS[measure]) for entry in (ours, contenders["native"]))
         return mine / native if mine is not None and native else None
-    baseline = contenders.get(measure, {}).get("ms")
-    return baseline and baseline / ours["ms"]
+    baseline = contenders.get(measure, {}).get(clock)
+    return baseline / ours[clock] if baseline else None
 
 
 def failures(row: Record) -> list[str]:

@@ -3,13 +3,15 @@
 import multiprocessing
 import os
 import signal
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor, wait
+from types import ModuleType
 from typing import Any
 
 import torch
 
-from benchmarks.timing import synchronize
+from benchmarks.measure import Record, recording_failure
+from benchmarks.timing import busy, synchronize
 from benchmarks.workload import Row
 
 
@@ -59,3 +61,29 @@ def share_out(rows: Sequence[Row], jobs: int) -> dict[str, Worker]:
         owners[row.name] = min(loads, key=loads.__getitem__)
         loads[owners[row.name]] += row.weight
     return owners
+
+
+def start_profilers(workers: Iterable[Worker], device: torch.device) -> None:
+    """That takes seconds, and slows each later launch of the process, so wall times come first."""
+    wait([worker.submit(busy, int, device) for worker in workers if worker.is_sound(device)])
+
+
+def measure_ops(
+    family: ModuleType, names: Sequence[str], device: torch.device, jobs: int
+) -> Iterator[Record]:
+    """Processes run the family's ``warm`` side by side, and then its ``measure`` in turn."""
+    workers = [Worker() for _ in range(min(jobs, -(-len(names) // 4)))]
+    count = len(workers)
+    try:
+        wait([w.submit(family.warm, names[k::count], device) for k, w in enumerate(workers)])
+        for index, name in enumerate(names):
+            worker, lost = workers[index % count], {}
+            record = {"name": name, "sizes": dict.fromkeys(family.SIZES, lost)}
+            if not worker.is_sound(device):
+                worker.stop()
+            with recording_failure(lost):
+                record = worker.submit(family.measure, name, device).result()
+            yield record
+    finally:
+        for worker in workers:
+            worker.stop()

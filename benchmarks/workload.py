@@ -41,6 +41,8 @@ class Workload:
     traffic: float | None = None
     #: Positions of inputs that stay in float32 parts.
     wide: Sequence[int] = ()
+    #: Another library's kernel for the same work, on native tensors.
+    library: Function | None = None
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,8 @@ class Row:
     dtype: torch.dtype = torch.float32
     is_complex: bool = True
     #: Least speed-up over "native", "compiled" or "peer"; least share of the "limit"; and the
-    #: most "error" and "memory", as multiples of native's.
+    #: most "error" and "memory", as multiples of native's. "gpu_native" and "gpu_limit" are in GPU
+    #: time, and need a row that is ``profiled``.
     targets: dict[str, float] = field(default_factory=dict)
     cpu_targets: dict[str, float] = field(default_factory=dict)
     #: The layouts that the targets hold for.
@@ -67,6 +70,10 @@ class Row:
     baselines: tuple[str, ...] = ("native", "compiled", "peer")
     #: Whether a call includes the backward pass. The last input is then the result's gradient.
     backward: bool = False
+    #: Whether such a call includes the forward pass too.
+    forward: bool = True
+    #: Whether the GPU time of ours and of native is measured, beside their wall time.
+    profiled: bool = False
     #: Whether autograd runs that pass on a thread of its own, as it does by default on a GPU.
     threaded: bool = True
     #: Roughly how long it takes to compile, to share rows out between processes.

@@ -3,14 +3,25 @@
 import dataclasses
 import json
 import os
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 
 pytest.importorskip("matplotlib")
 
-from benchmarks import comparisons, everyday, measure, report, timing, verdicts
-from benchmarks.__main__ import main
+from benchmarks import (
+    comparisons,
+    contractions,
+    everyday,
+    measure,
+    new_lengths,
+    report,
+    timing,
+    verdicts,
+)
+from benchmarks.__main__ import _profile, main
 from benchmarks.programs import catalog, models, rewrites, schedule, ways
 from benchmarks.rows import ROWS
 from benchmarks.workers import Worker
@@ -63,14 +74,17 @@ def test_failing_rows_are_reported_and_cost_no_others(tmp_path, monkeypatch, cap
         ({"limit": 0.85}, "**missed**: 50% of limit (planar)"),
         ({"memory": 0.6}, "**missed**: 70% of its memory (interleaved)"),
         ({"native": 2, "peer": 3}, "no peer figure"),
+        ({"gpu_native": 6, "gpu_limit": 2}, "met"),
+        ({"gpu_native": 7}, "**missed**: 6× native in GPU time (planar)"),
+        ({"gpu_limit": 3}, "**missed**: 200% of limit in GPU time (planar)"),
     ],
 )
 def test_verdicts(targets, expected):
     row = measure.describe(ROWS["exp"], CPU) | {"targets": targets, "bytes": 1e9, "flops": None}
     row["contenders"] = {
-        "planar": {"ms": 2, "error": 0, "peak_mb": 5},
-        "interleaved": {"ms": 1, "error": 0, "peak_mb": 7},
-        "native": {"ms": 4, "error": 0, "peak_mb": 10},
+        "planar": {"ms": 2, "busy_ms": 0.5, "error": 0, "peak_mb": 5},
+        "interleaved": {"ms": 1, "busy_ms": 0.25, "error": 0, "peak_mb": 7},
+        "native": {"ms": 4, "busy_ms": 3, "error": 0, "peak_mb": 10},
     }
     assert verdicts.verdict(row, LIMITS) == expected
 
@@ -79,6 +93,58 @@ def test_the_pages_show_the_published_runs():
     for path, text in report.pages().items():
         assert path.read_text(encoding="utf-8") == text, "run python -m benchmarks.report"
     assert report.RESULTS.read_text("utf-8").count("\n## ") == len([*report.PUBLISHED.iterdir()])
+
+
+def test_a_backward_row_leaves_the_forward_pass_out(monkeypatch):
+    calls = []
+
+    def build(data):
+        return Workload([data(4), data(4)], lambda z: calls.append(z) or z.exp())
+
+    row = dataclasses.replace(ROWS["exp"], build=build, backward=True, forward=False)
+    call, (z, seed) = measure._prepare(row, measure._build(row, CPU), "native")
+    for _ in range(2):
+        torch.testing.assert_close(call(), (seed * z.exp().conj(),))
+    assert len(calls) == 1
+
+
+def test_gpu_times_and_another_library_are_shown(monkeypatch):
+    def build(data):
+        return Workload([data(4)], torch.exp, library=lambda z: 2 * z.exp())
+
+    monkeypatch.setitem(ROWS, "exp", dataclasses.replace(ROWS["exp"], build=build, profiled=True))
+    monkeypatch.setattr(timing, "busy", lambda call, device, calls=1: {"busy_ms": 0.25})
+    run = {"hardware": "", "torch": "", "device": "cpu", "limits": LIMITS}
+    run["rows"] = [measure.measure("exp", CPU, compiled_baseline=False)]
+    with ThreadPoolExecutor(1) as here:
+        here.is_sound = lambda device: True
+        _profile(run["rows"], {"exp": here}, CPU)
+    assert "| 0.25 / 0.25 (0.25) | 1 / 1 | 0% / 0% | 1 / 0.25 / 1.0e+00 |" in report.tables(run)
+
+
+@pytest.mark.cuda
+def test_gpu_time_leaves_the_host_out():
+    device, x = torch.device("cuda"), torch.ones(2**26, device="cuda")
+
+    def call():
+        time.sleep(0.05)
+        return x + 1
+
+    graph_ms, busy = timing.replayed(call, device), timing.busy(call, device, calls=3)
+    assert busy["kernels"] == 1 and 0 < busy["busy_ms"] < 50 and 0 < graph_ms < 50
+
+
+def test_the_grid_of_products_agrees_with_double_precision():
+    grid = [contractions.measure(shape, CPU) for shape in ("1x4x16", "50x16x4")]
+    assert all(0 < x["error"] < 1e-6 for shape in grid for x in shape["sizes"].values())
+    run = {"rows": [], "grid": grid, "hardware": "", "torch": ""}
+    assert "| adjoint | 1 | 1 (`1x4x16`) |" in report.tables(run)
+
+
+def test_new_lengths_are_timed_in_two_processes(tmp_path, capsys):
+    assert main(["new_lengths", "--device", "cpu", "--output", str(tmp_path)]) == 0
+    text = capsys.readouterr().out
+    assert all(f"| {length} | next process |" in text for length in new_lengths.LENGTHS)
 
 
 def test_a_worker_that_dies_is_replaced():

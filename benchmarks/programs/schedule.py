@@ -8,11 +8,10 @@ from dataclasses import dataclass, field
 
 import torch
 
-from benchmarks import timing
 from benchmarks.measure import Record, recording_failure
 from benchmarks.programs import ways as running
 from benchmarks.programs.catalog import PROGRAMS
-from benchmarks.workers import Worker
+from benchmarks.workers import Worker, start_profilers
 
 # The ways that share a process, the longest to compile first. A crash costs only that process.
 _TOGETHER = (
@@ -89,7 +88,7 @@ def run(
             _warm(queue, device, jobs, compile_limit, say)
             yield from _in_turn(_Job.measure, queue, records, device)
             if device.type == "cuda":
-                _start_profilers(queue, device)
+                start_profilers((job.worker for job in queue if job.is_profiled()), device)
                 yield from _in_turn(_Job.profile, queue, records, device)
         finally:
             for job in queue:
@@ -139,10 +138,3 @@ def _in_turn(
             if job.program == name:
                 action(job, device)
         yield record
-
-
-def _start_profilers(queue: Sequence[_Job], device: torch.device) -> None:
-    """That takes seconds, and slows each later launch of the process, so wall times come first."""
-    live = [job.worker for job in queue if job.is_profiled() and job.worker.is_sound(device)]
-    for future in [worker.submit(timing.busy, int, device) for worker in live]:
-        future.exception()

@@ -1,7 +1,6 @@
 """Run one program in each way. A process keeps what ``warm`` built, for the calls that time it."""
 
 import copy
-import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -159,12 +158,7 @@ def _alone(record: Record, device: torch.device) -> Iterator[None]:
 def warm(program: str, way: str, device: torch.device) -> Record:
     record: Record = {}
     with _alone(record, device):
-        step = _step_of(program, way, device)
-        timing.synchronize(device)
-        start = time.perf_counter()
-        step()
-        timing.synchronize(device)
-        record["first_call_s"] = time.perf_counter() - start
+        record["first_call_s"] = timing.once(_step_of(program, way, device), device)[0]
     return record
 
 
