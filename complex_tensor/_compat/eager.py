@@ -24,20 +24,25 @@ CALLS = 4
 RECORDING = 8
 
 # Their bindings take the arguments of every overload in the same order, with the same meaning.
-_BOUND_FUNCTIONS = """abs add addmm angle baddbmm bmm cat clone cumprod cumsum div exp flip gather
-mean mm mul mv neg prod roll sigmoid stack sub sum tanh tril vdot view_as_complex view_as_real where
+_BOUND_FUNCTIONS = """_conj _fft_c2c abs add addmm angle baddbmm bmm cat clone conj_physical
+constant_pad_nd cumprod cumsum div exp flip gather index_add mean mm mul mv neg prod roll sgn
+sigmoid stack sub sum tanh tril vdot view_as_complex view_as_real where
 zeros_like""".split()  # noqa: SIM905
-_BOUND_METHODS = ("add_", "addcmul_", "copy_", "mul_", "sub_", "zero_")
+_BOUND_METHODS = ("add_", "addcmul_", "copy_", "div_", "mul_", "sigmoid_", "sub_", "zero_")
+_BOUND_OVERLOADS = ("add.out", "div.out", "mul.out", "neg.out", "pow.Tensor_Scalar", "sub.out")
 
 _transforms_are_active = torch._C._are_functorch_transforms_active
 _function_mode_is_enabled = torch._C._is_torch_function_mode_enabled
 _jit_is_tracing = torch._C._is_tracing
 _stack_length = torch._C._len_torch_dispatch_stack
+_default_dtype, _in_inference_mode = torch.get_default_dtype, torch.is_inference_mode_enabled
+_any_autocast, _AUTOCASTS = torch._C._is_any_autocast_enabled, ("cuda", "cpu")
 dispatch_keys = torch._C._dispatch_keys
 # `(tensor, shape, strides, added offset)` to an alias that autograd does not know as a view.
 reinterpret: Any = torch._C._dynamo.guards._reinterpret_tensor  # type: ignore[attr-defined]
 # `(shape, strides, dtype)` to a new tensor, without the dispatcher.
 allocate_on_cpu: Any = torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-defined]
+_take_storage: Any = torch._functionalize_unsafe_set  # type: ignore[attr-defined]
 # CPU builds of torch lack these.
 current_cuda_device: Any = getattr(torch._C, "_cuda_getDevice", None)
 current_cuda_stream: Any = getattr(torch._C, "_cuda_getCurrentRawStream", None)
@@ -87,6 +92,22 @@ def is_watched(by: int = MODES | TRANSFORMS | CALLS | RECORDING) -> bool:
     return bool(by & CALLS) and (_function_mode_is_enabled() or _jit_is_tracing())
 
 
+def unwatched_state(first: Any, second: Any) -> list[Any] | None:
+    """None if ``is_watched()``; else the arguments, and the settings that any op may depend on."""
+    if (
+        _stack_length()
+        or forward_ad._current_level >= 0
+        or _transforms_are_active()
+        or _function_mode_is_enabled()
+        or _jit_is_tracing()
+    ):
+        return None
+    if _any_autocast():
+        casts = [torch.is_autocast_enabled(k) and torch.get_autocast_dtype(k) for k in _AUTOCASTS]
+        return [first, second, _default_dtype(), _in_inference_mode(), tuple(casts)]
+    return [first, second, _default_dtype(), _in_inference_mode(), None]
+
+
 def function_mode_goes_first() -> bool:
     """Whether to show a mode such as ``torch.device`` the whole call, to run without it."""
     return _function_mode_is_enabled() and not _stack_length()
@@ -95,6 +116,8 @@ def function_mode_goes_first() -> bool:
 def quickest_form(op: torch._ops.OpOverload) -> Callable[..., Any]:
     """A callable that does what ``op`` does. Torch's generated bindings parse arguments faster."""
     name = op._opname
+    if op.namespace == "aten" and op.__name__ in _BOUND_OVERLOADS:
+        return getattr(torch, name)
     if op.namespace != "aten" or op._overloadname.endswith(("out", "Scalar")):
         return op._op
     if name in _BOUND_FUNCTIONS:
@@ -154,32 +177,55 @@ def allocator(device: torch.device) -> Callable[[Any, Any, torch.dtype], Tensor]
     return allocate
 
 
+def caster(like: Tensor) -> Callable[..., Tensor]:
+    """From a tensor, a shape, strides and an offset, to its storage seen as ``like`` sees it.
+
+    The result has the dtype and conjugate bit of ``like``, and is no view to autograd.
+    """
+    empty = reinterpret(like, (0,), (1,), -like.storage_offset())
+    _take_storage(empty, torch.empty(0, device=like.device))
+
+    def cast(source: Tensor, shape: Any, strides: Any, offset: int) -> Tensor:
+        alias = reinterpret(empty, shape, strides, offset)
+        _take_storage(alias, source)
+        return alias
+
+    return cast
+
+
 def wrapper_maker(like: Any, attributes: dict[str, Any], is_new: bool) -> Callable[..., Tensor]:
-    """From parts that lie as those of the wrapper ``like`` do, and a view's base, to a wrapper."""
-    make, alias = Tensor._make_wrapper_subclass, torch._functionalize_unsafe_set  # type: ignore[attr-defined]
+    """From parts that lie as those of the wrapper ``like`` do, to a wrapper.
+
+    A view also takes the base whose storage it shares. With ``_parts_of_native`` among the
+    attributes, a native tensor stands in for the parts.
+    """
+    make, refuse = Tensor._make_wrapper_subclass, torch._C._set_throw_on_mutable_data_ptr
     geometry = (type(like), tuple(like.shape), like.stride())
     # Positional arguments are parsed faster. The others are defaults, and an empty storage.
     kind = (None, like.dtype, torch.strided, like.device, False, False, None, False, False)
     rest: Any = (*kind, dispatch_keys(like), 0)
     arguments: Any = (*geometry, like.storage_offset(), *rest)
     shares_parts, step = torch._C._is_alias_of(like, like._parts), 1 if like._planar else 2  # type: ignore[attr-defined]
+    name = "_native" if "_parts_of_native" in attributes else "_parts"
 
     def new(parts: Tensor) -> Tensor:
         wrapper: Any = make(*arguments)
         if shares_parts:
-            alias(wrapper, parts)
+            _take_storage(wrapper, parts)
         else:
-            torch._C._set_throw_on_mutable_data_ptr(wrapper)
-        wrapper.__dict__ = {**attributes, "_parts": parts}
+            refuse(wrapper)
+        wrapper.__dict__ = own = attributes.copy()
+        own[name] = parts
         return wrapper
 
     def view(parts: Tensor, base: Tensor | None = None) -> Tensor:
         wrapper: Any = make(*geometry, parts.storage_offset() // step, *rest)
         if base is None:
-            torch._C._set_throw_on_mutable_data_ptr(wrapper)
+            refuse(wrapper)
         else:
-            alias(wrapper, base)
-        wrapper.__dict__ = {**attributes, "_parts": parts}
+            _take_storage(wrapper, base)
+        wrapper.__dict__ = own = attributes.copy()
+        own["_parts"] = parts
         return wrapper
 
     return new if is_new else view

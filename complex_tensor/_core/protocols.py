@@ -15,7 +15,9 @@ from complex_tensor._core.reshaping import reshaping, resized
 from complex_tensor._parts.dtypes import widened
 
 STALE_VIEWS = "_stale_views"
-OWN_ATTRIBUTES = frozenset({"_parts", "_planar", "_signature", PARAMETER_FLAG, STALE_VIEWS})
+OWN_ATTRIBUTES = frozenset(
+    {"_parts", "_planar", "_signature", "_native", "_parts_of_native", PARAMETER_FLAG, STALE_VIEWS}
+)
 _STORAGES = (torch.UntypedStorage, torch.TypedStorage)
 
 

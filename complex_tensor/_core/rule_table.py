@@ -35,7 +35,7 @@ _rules: dict[OpOverload, Rule] = {}
 implementations = _Implementations()
 """The rules, and what runs for ops that have none."""
 plans = _Implementations()
-"""What dispatch calls: the same, behind their records."""
+"""What dispatch calls: the same behind their records, as functions of ``(args, kwargs)``."""
 epoch = [0]
 
 

@@ -56,6 +56,13 @@ class Conversions:
     to_native: Callable[[Tensor], Tensor]
 
 
+class _PartsOnFirstRead:
+    """A replayed result of torch's complex kernel has only ``_native``, which often suffices."""
+
+    def __get__(self, z: Any, owner: Any = None) -> Any:
+        return self if z is None else vars(z).setdefault("_parts", z._parts_of_native(z._native))
+
+
 class ComplexTensor(Protocols):
     """A complex tensor that holds its real and imaginary parts in one real tensor.
 
@@ -63,10 +70,12 @@ class ComplexTensor(Protocols):
     the planar layout. It is differentiable.
     """
 
-    _parts: Tensor
+    _parts: Tensor = _PartsOnFirstRead()  # type: ignore[assignment]
     _planar: bool
     _signature: object = None
     """What replay knows the geometry by. Whoever changes ``_parts`` resets it."""
+    _native: Tensor | None = None
+    """A native tensor on the same memory, kept by records for torch's kernels. Reset likewise."""
 
     __torch_function__ = NO_TORCH_FUNCTION
 
@@ -177,7 +186,8 @@ class ComplexTensor(Protocols):
         if not isinstance(value, ComplexTensor):
             value = ComplexTensor.from_interleaved(value.detach(), copy=False)
         set_wrapper_data(self, value)
-        self._parts, self._planar, self._signature = value._parts, value._planar, None
+        parts, planar = value._parts, value._planar
+        self._parts, self._planar, self._signature, self._native = parts, planar, None, None
 
     @property
     def grad(self) -> Tensor | None:
@@ -216,8 +226,9 @@ class ComplexTensor(Protocols):
     ) -> Any:
         if len(types) > 1 and any(t is not cls and hasattr(t, "__tensor_flatten__") for t in types):
             return NotImplemented  # another wrapper, such as a DTensor, unwraps itself first
-        result = plans[op](*args, **kwargs) if kwargs else plans[op](*args)
-        if _HIDDEN_BFLOAT16 and type(result) is cls and result._parts.dtype is torch.bfloat16:
+        result = plans[op](args, kwargs)
+        may_be_narrow = _HIDDEN_BFLOAT16 and type(result) is cls and result._native is None
+        if may_be_narrow and result._parts.dtype is torch.bfloat16:
             _keep_gradients_wide(args)
         return _for_forward_mode(op, result) if in_forward_mode() else result
 

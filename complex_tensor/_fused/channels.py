@@ -6,7 +6,7 @@ the dims in memory and casts on the way. Eager code may ask for another ``order`
 outermost dim to the innermost; the gradient then comes back in the order of the source.
 """
 
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -92,7 +92,8 @@ def _is_view(z: ComplexTensor, dim: int, dtype: torch.dtype) -> bool:
 
 def _replayed(function: Function) -> Function:
     """Autograd knows nothing of the views that these take."""
-    return partial(Replayer(below_autograd=True).call, None, function)  # type: ignore[return-value]
+    replay = Replayer(below_autograd=True).call
+    return lambda *args: replay(None, function, args)  # type: ignore[return-value]
 
 
 @_replayed

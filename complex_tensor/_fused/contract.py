@@ -101,7 +101,7 @@ class FusedOp:
         """The result, or a tuple of them, with every kind of derivative."""
         if function_mode_goes_first():
             return handle_torch_function(FusedOp.__call__, (), self, *tensors)
-        call = _bindings(self, self._bind, *tensors)
+        call = _bindings(self, self._bind, tensors)
         if not (call.casts or is_any_autocast_enabled()):
             return call.run(tensors)
         with autocast_off():
@@ -109,7 +109,7 @@ class FusedOp:
 
     def takes(self, *tensors: Any) -> bool:
         """Whether a call with these tensors would now run ``forward``."""
-        return _bindings(self, self._bind, *tensors).inputs is not None
+        return _bindings(self, self._bind, tensors).inputs is not None
 
     def below_autograd(self, *tensors: Any) -> Any:
         """The call for an aten rule or a graph rewrite, whose derivative is already seen to."""
@@ -238,7 +238,7 @@ class _Launched(torch.autograd.Function):
             if call.op.one_dtype:
                 grads = with_dtype(grads, call.form.dtype)
             if not (torch.is_grad_enabled() or is_watched(TRANSFORMS)):
-                results = call.replayer.call(needed, partial(call.backward, needed), grads, saved)
+                results = call.replayer.call(needed, partial(call.backward, needed), (grads, saved))
                 if results is not None:
                     return None, *results
             # The needed gradients do not depend on what was not saved, so zeros can stand in.

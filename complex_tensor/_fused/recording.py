@@ -2,7 +2,7 @@
 
 The function's arguments and temporaries are *slots*: real tensors that own or stand for a storage.
 Most views leave no trace, since any tensor that an op reads is a slot with other strides. A view
-with another dtype or conjugate bit is a slot too, which is made when it is first read.
+with another dtype or conjugate bit is a slot too, which is made only when it is read.
 """
 
 import re
@@ -22,7 +22,15 @@ from complex_tensor._compat.dispatch import (
     tree_leaves,
     written_tensors,
 )
-from complex_tensor._compat.eager import Onlooker, allocator, has_memory, quickest_form, reinterpret
+from complex_tensor._compat.eager import (
+    Onlooker,
+    allocate_on_cpu,
+    allocator,
+    caster,
+    has_memory,
+    quickest_form,
+    reinterpret,
+)
 from complex_tensor._compat.wrapper import shares_storage
 from complex_tensor._core.rule_table import rule_table
 
@@ -74,11 +82,7 @@ class Recording(Onlooker):
     """Sees every aten op on plain tensors. Kernels report themselves, through ``launch``."""
 
     def __init__(
-        self,
-        arguments: Sequence[Tensor],
-        inputs: Sequence[Tensor],
-        allows_ops: bool,
-        below_autograd: bool,
+        self, arguments: Sequence[Any], inputs: Sequence[Tensor], allows_ops: bool
     ) -> None:
         """``inputs`` holds the memory of each of ``arguments``."""
         super().__init__()
@@ -86,23 +90,26 @@ class Recording(Onlooker):
         self._written: set[int] = set()
         self._has_launched_or_drawn = False
         self._allows_ops = allows_ops
-        self._inputs = inputs
+        self._inputs, self.input_count = inputs, len(inputs)
         # By id, each tensor seen and its slot. Inputs that share memory now may not do so later.
         self._known = {id(x): (weakref.ref(x), slot) for slot, x in enumerate(inputs)}
         self._slots = list(map(_Place.of, inputs))
         # For a slot that views another: that one, and until it is read, the op and its operand.
         self._parents: dict[int, int] = {}
         self._pending: dict[int, tuple[OpOverload, _Place, Any]] = {}
-        self._native_wrappers = {
-            slot: x.storage_offset()
-            for slot, (x, parts) in enumerate(zip(arguments, inputs, strict=True))
-            if below_autograd and x is not parts and shares_storage(x, parts) and not x.is_conj()
+        # Or in the place of the op, the name of a function that needs no dispatch.
+        self._casters: dict[int, str] = {}
+        self._interleaved = {
+            slot: _Place.of(x)
+            for slot, x in enumerate(arguments)
+            if x is not inputs[slot] and not x._planar
         }
         self._scope: dict[str, Any] = {"reinterpret": reinterpret}
         self._lines = [
             f"t{i} = a{i}" if x is inputs[i] else f"t{i} = a{i}._parts"
             for i, x in enumerate(arguments)
         ]
+        self._without_effect = set(self._lines)
 
     def __torch_dispatch__(
         self, op: OpOverload, types: Any, args: Any = (), kwargs: Any = None
@@ -155,7 +162,15 @@ class Recording(Onlooker):
         return slot if slot < len(self._inputs) else None
 
     def is_cast(self, tensor: Tensor) -> bool:
-        return self._slot_of(tensor) in self._parents
+        """Whether autograd would know the record's tensor as a view."""
+        slot = self._slot_of(tensor)
+        return slot in self._parents and slot not in self._casters
+
+    def native_source(self, wrapper: Any) -> str | None:
+        """The name of a new native tensor that has the memory and geometry of ``wrapper``."""
+        root = self._lineage(self._slot_of(wrapper._parts))[-1]
+        is_new = root >= len(self._inputs) and not wrapper._planar
+        return f"t{root}" if is_new and self._slots[root] == _Place.of(wrapper) else None
 
     def reference(self, tensor: Tensor, address_only: bool = False, anew: bool = False) -> str:
         """An expression for a tensor in the same place; with ``anew``, not for a slot itself."""
@@ -164,22 +179,36 @@ class Recording(Onlooker):
     def _text(
         self, slot: int, place: _Place, address_only: bool = False, anew: bool = False
     ) -> str:
+        if slot in self._casters:
+            return self._cast(slot, place, anew)
         if slot in self._pending:
             op, source, rest = self._pending.pop(slot)
-            self._lines.append(f"t{slot} = {self._cast(slot, op, source, rest)}")
+            arguments = ", ".join(
+                [self._text(self._parents[slot], source), *map(self.constant, rest)]
+            )
+            self._lines.append(f"t{slot} = {self.constant(quickest_form(op))}({arguments})")
         base = self._slots[slot]
         if not anew and place.offset == base.offset and (address_only or place == base):
             return f"t{slot}"
         return f"reinterpret(t{slot}, {place.shape}, {place.strides}, {place.offset - base.offset})"
 
-    def _cast(self, slot: int, op: OpOverload, source: _Place, rest: Any) -> str:
-        parent, own = self._parents[slot], self._slots[slot]
-        if op is aten.view_as_complex.default and parent in self._native_wrappers:
-            # Such a wrapper has the storage and strides of the native tensor.
-            offset = own.offset - self._native_wrappers[parent]
-            return f"reinterpret(a{parent}, {own.shape}, {own.strides}, {offset})"
-        arguments = [self._text(parent, source), *map(self.constant, rest)]
-        return f"{self.constant(quickest_form(op))}({', '.join(arguments)})"
+    def _cast(self, slot: int, place: _Place, anew: bool) -> str:
+        root = self._lineage(slot)[-1]
+        base = self._slots[root]
+        old, new = base.kind[0].itemsize, place.kind[0].itemsize
+        start = f"t{root}.storage_offset() * {old} // {new}"
+        offset = f"{start} + {place.offset - base.offset * old // new}"
+        cast = f"{self._casters[slot]}(t{root}, {place.shape}, {place.strides}, {offset})"
+        if anew or new != 2 * old or place != self._interleaved.get(root):
+            return cast
+        cast = re.sub(rf"\bt{root}\b", f"a{root}._parts", cast)  # which may never have to be made
+        self._lines.append(f"if a{root}._native is None: a{root}._native = {cast}")
+        return f"a{root}._native"
+
+    def _stays_aligned(self, root: int, itemsize: int) -> bool:
+        """Whether the slot's offset is a whole number of such elements, in every call."""
+        own = self._slots[root].kind[0].itemsize
+        return itemsize <= own or (itemsize == 2 * own and root in self._interleaved)
 
     def _slot_of(self, tensor: Tensor) -> int:
         known, slot = self._known.get(id(tensor), (None, 0))
@@ -190,12 +219,16 @@ class Recording(Onlooker):
     def _lineage(self, slot: int) -> list[int]:
         return [slot, *self._lineage(self._parents[slot])] if slot in self._parents else [slot]
 
-    def function(self, result: str) -> Callable[..., Any]:
-        """The function of the inputs that does the work again, and returns the expression."""
-        parameters = ", ".join(f"a{slot}" for slot in range(len(self._inputs)))
+    def function(self, first: list[str], last: list[str], result: str) -> Callable[..., Any]:
+        """The function of the inputs that does the work again between these lines, and returns."""
+        count = len(self._inputs)
+        parameters = ", ".join(f"a{slot}" for slot in range(count))
+        body = [*self._lines[:count], *first, *self._lines[count:], *last]
         lines, live = [f"return {result}"], set(_SLOT.findall(result))
-        for line in reversed(self._lines):  # Temporaries are freed after their last use.
+        for line in reversed(body):  # Temporaries are freed after their last use.
             used = set(_SLOT.findall(line))
+            if line in self._without_effect and used.isdisjoint(live):
+                continue
             lines += [*(f"del {name}" for name in used - live), line]
             live |= used
         exec("\n    ".join([f"def replay({parameters}):", *reversed(lines)]), self._scope)
@@ -236,17 +269,17 @@ class Recording(Onlooker):
                 self._note_view(op, operands[0], args[1:], view)
             return
         if op.overloadpacket in _ALLOCATIONS and not (result.is_conj() or kwargs.get("pin_memory")):
+            allocate = allocate_on_cpu if result.is_cpu else allocator(result.device)
             geometry = f"{tuple(result.shape)}, {result.stride()}, {self.constant(result.dtype)}"
-            line = f"{self.constant(allocator(result.device))}({geometry})"
-        elif self._allows_ops:
-            if call is not op:  # It would heed the dispatch keys that a wrapper's alias keeps.
-                self._native_wrappers = {}
-            arguments = [*map(self._argument, args)]
-            arguments += [f"{name}={self._argument(x)}" for name, x in kwargs.items()]
-            name = self.constant(quickest_form(op) if call is op else call)
-            line = f"{name}({', '.join(arguments)})"
-        else:
+            self._lines.append(f"t{self._add_slot(result)} = {self.constant(allocate)}({geometry})")
+            self._without_effect.add(self._lines[-1])
+            return
+        if not self._allows_ops:
             raise Unrepeatable
+        arguments = [*map(self._argument, args)]
+        arguments += [f"{name}={self._argument(x)}" for name, x in kwargs.items()]
+        name = self.constant(quickest_form(op) if call is op else call)
+        line = f"{name}({', '.join(arguments)})"
         written = written_tensors(op, args, kwargs)
         self._written.update(self._lineage(self._slot_of(x))[-1] for x in written)
         if written or not results:
@@ -268,7 +301,11 @@ class Recording(Onlooker):
             self._known[id(view)] = (weakref.ref(view), alike)
         elif op in _CASTS:
             slot = self._add_slot(view)
-            self._parents[slot], self._pending[slot] = slots[0], (op, _Place.of(base), rest)
+            self._parents[slot] = slots[0]
+            if self._stays_aligned(slots[-1], view.itemsize):
+                self._casters[slot] = self.constant(caster(view))
+            else:
+                self._pending[slot] = (op, _Place.of(base), rest)
         else:
             raise Unrepeatable
 

@@ -9,7 +9,10 @@ and launches, must call ``forbid_replay``. One that chooses by values asks ``val
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from functools import partial
+from itertools import combinations, starmap
+from types import FunctionType
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -18,9 +21,10 @@ from torch.overrides import handle_torch_function
 
 from complex_tensor._compat.dispatch import never_compile
 from complex_tensor._compat.eager import (
+    caster,
     function_mode_goes_first,
     has_memory,
-    is_watched,
+    unwatched_state,
     wrapper_maker,
 )
 from complex_tensor._compat.products import is_any_autocast_enabled
@@ -30,7 +34,7 @@ from complex_tensor._core.rule_table import epoch
 from complex_tensor._core.tensor import ComplexTensor, parts_or_self
 from complex_tensor._fused.recording import OtherValues, Recording, Unrepeatable
 from complex_tensor._kernels.cache import BoundedCache, tensor_signature
-from complex_tensor._kernels.paths import note_path, record_paths
+from complex_tensor._kernels.paths import note_path, open_records, record_paths
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -41,14 +45,8 @@ _PLAIN = {type(None), int, str, torch.Size, torch.dtype, torch.device, torch.lay
 _PLAIN |= {torch.memory_format}
 # A ComplexTensor keeps a short stand-in for its signature, which is quick to hash and compare.
 _stand_ins: BoundedCache[object] = BoundedCache(2**14)
-_default_dtype, _in_inference_mode = torch.get_default_dtype, torch.is_inference_mode_enabled
-
-
-class _Record(NamedTuple):
-    run: Callable[..., Any]
-    paths: frozenset[str]
-    target: int | None
-    """The position among the tensors of the one that the call writes to and returns."""
+_AGAIN = object()
+_grad_is_enabled = torch.is_grad_enabled
 
 
 class Replayer:
@@ -61,67 +59,62 @@ class Replayer:
     def __init__(self, writes: bool = False, below_autograd: bool = False) -> None:
         self.writes, self.below_autograd = writes, below_autograd
         # True marks a signature that was seen once, and False one that cannot be replayed.
-        self.records: BoundedCache[_Record | bool] = BoundedCache(MAX_SIGNATURES)
-        self._only: _Record | None = None
+        self.records: BoundedCache[Callable[..., Any] | bool] = BoundedCache(MAX_SIGNATURES)
+        self._only: Any = None
 
     @never_compile
     def call(
-        self, settings: Any, function: Callable[..., Any], /, *args: Any, **kwargs: Any
+        self,
+        settings: Any,
+        function: Callable[..., Any],
+        args: Sequence[Any],
+        kwargs: dict[str, Any] | None = None,
     ) -> Any:
         """``function(*args, **kwargs)``. The hashable ``settings`` say what else it depends on."""
-        key = [settings, epoch[0], _default_dtype(), _in_inference_mode(), *kwargs]
-        tensors: list[Any] = []
-        tracks = not self.below_autograd and torch.is_grad_enabled()
-        values = (*args, *kwargs.values()) if kwargs else args
-        if is_watched() or not _describe(values, key, tensors, tracks):
-            return function(*args, **kwargs)
-        if is_any_autocast_enabled():
-            key += [
-                torch.is_autocast_enabled(k) and torch.get_autocast_dtype(k) for k in _AUTOCASTS
-            ]
-        signature = tuple(key)
-        record: Any = self.records.get(signature)
-        if type(record) is not _Record:
-            if record is False or (self.writes and _share_memory(tensors)):
-                return function(*args, **kwargs)
-            if len({id(parts_or_self(x)) for x in tensors}) < len(tensors):
-                # A record of `z * z` reads one operand twice, and so serves no other call.
-                ids = [*map(id, tensors), *(id(parts_or_self(x)) for x in tensors)]
-                record = self.records.get(signature := (signature, *map(ids.index, ids)))
-            if type(record) is not _Record:
-                return self._learn(signature, record, tensors, lambda: function(*args, **kwargs))
-        run, paths, target = record
-        for path in paths:
-            note_path(path)
-        if target is None:
-            try:
-                return run(*tensors)
-            except (RuntimeError, IndexError):
-                pass  # Such as a bad index. The function words the error as native does.
-        elif not _share_memory(tensors):
-            try:
-                result = run(*tensors)
-            except OtherValues:
-                pass
-            else:
-                if not self.below_autograd:
-                    torch.autograd.graph.increment_version(result)
-                return result
-        return function(*args, **kwargs)
+        key, values = unwatched_state(settings, epoch[0]), args
+        if key is not None:
+            if kwargs:
+                key += kwargs
+                values = (*args, *kwargs.values())
+            tensors: list[Any] = []
+            if _describe(values, key, tensors, not self.below_autograd and _grad_is_enabled()):
+                record: Any = self.records.get(signature := tuple(key))
+                if type(record) is not FunctionType:
+                    signature, record = self._among_aliases(signature, record, tensors)
+                if type(record) is FunctionType:
+                    try:
+                        return record(*tensors)
+                    except (RuntimeError, IndexError) as error:
+                        # Such as a bad index. The function words the error as native does.
+                        if record.writes and type(error) is not OtherValues:  # type: ignore[attr-defined]
+                            raise
+                elif record is not False:
+                    run = partial(function, *args, **(kwargs or {}))
+                    return self._learn(signature, record, tensors, run)
+        return function(*args, **kwargs) if kwargs else function(*args)
 
     def call_again(self, function: Callable[..., Any], args: Sequence[Any]) -> Any:
         """``call`` for a caller that knows the signature to be that of its earlier calls."""
         if (record := self._only) is None:
-            result = self.call(None, function, *args)
-            records = [x for key, x in list(self.records.items()) if key[0] is None]
-            self._only = next((x for x in records if type(x) is _Record), None)
+            result = self.call(_AGAIN, function, args)
+            records = [x for key, x in list(self.records.items()) if key[0] is _AGAIN]
+            self._only = next((x for x in records if type(x) is FunctionType), None)
             return result
-        for path in record.paths:
-            note_path(path)
         try:
-            return record.run(*[x for x in args if isinstance(x, Tensor)])
+            return record(*[x for x in args if isinstance(x, Tensor)])
         except RuntimeError:  # Such as a setting that now forbids a recorded op.
             return function(*args)
+
+    def _among_aliases(self, signature: Any, record: Any, tensors: list[Any]) -> tuple[Any, Any]:
+        """A record of ``z * z`` reads one operand twice, and so serves no other call."""
+        if record is False or (self.writes and _share_memory(*map(parts_or_self, tensors))):
+            return signature, False
+        memories = [id(parts_or_self(x)) for x in tensors]
+        if len(set(memories)) == len(tensors):
+            return signature, record
+        ids = [*map(id, tensors), *memories]
+        signature = (signature, *map(ids.index, ids))
+        return signature, self.records.get(signature)
 
     def _learn(self, signature: Any, seen: Any, tensors: list[Any], run: Callable[[], Any]) -> Any:
         if not seen:
@@ -131,18 +124,32 @@ class Replayer:
             return run()
         memories = list(map(parts_or_self, tensors))
         # A replayed op would meet autocast, which the recorded one had left behind.
-        recording = Recording(tensors, memories, not is_any_autocast_enabled(), self.below_autograd)
+        recording = Recording(tensors, memories, not is_any_autocast_enabled())
         with record_paths() as noted:
             result = recording.watch(run)
         try:
             target = self._target(recording, result, tensors, memories)
             text = self._expression(recording, result, tensors)
-            self.records.remember(
-                signature, _Record(recording.function(text), frozenset(noted), target)
-            )
+            self.records.remember(signature, self._record(recording, text, noted, target))
         except Unrepeatable:
             self.records.remember(signature, False)
         return result
+
+    def _record(
+        self, recording: Recording, result: str, paths: set[str], target: int | None
+    ) -> Any:
+        """``target`` is the position among the tensors of one that is written to and returned."""
+        name = recording.constant
+        first = [f"if {name(open_records)}: {name(note_path)}({path!r})" for path in paths]
+        last = []
+        if target is not None:
+            memories = ", ".join(f"t{slot}" for slot in range(recording.input_count))
+            first.append(f"if {name(_share_memory)}({memories}): raise {name(OtherValues)}")
+            if not self.below_autograd:
+                last.append(f"{name(torch.autograd.graph.increment_version)}(a{target})")
+        record: Any = recording.function(first, last, result)
+        record.writes = target is not None
+        return record
 
     def _target(self, recording: Recording, result: Any, tensors: Any, memories: Any) -> int | None:
         returned = (position for position, x in enumerate(tensors) if x is result)
@@ -170,26 +177,35 @@ class Replayer:
             raise Unrepeatable
         base = recording.viewed_input(memory)
         if base is not None and not (
-            self.below_autograd and result.is_inference() == _in_inference_mode()
+            self.below_autograd and result.is_inference() == torch.is_inference_mode_enabled()
         ):
             raise Unrepeatable
+        if memory is not result:
+            return _wrapper_expression(recording, result, base, tensors)
         text = recording.reference(memory, anew=base is not None)
-        if memory is result:
-            # Autograd restricts writes to views, and `detach` hides that this is one.
-            return (
-                text if self.below_autograd or not recording.is_cast(memory) else f"{text}.detach()"
-            )
-        is_view = base is not None and shares_storage(result, tensors[base])
-        attributes = {**vars(result), "_parts": None, "_signature": _stand_in(result)}
-        make = recording.constant(wrapper_maker(result, attributes, is_new=base is None))
-        return f"{make}({text}, a{base})" if is_view else f"{make}({text})"
+        # Autograd restricts writes to views, and `detach` hides that this is one.
+        return text if self.below_autograd or not recording.is_cast(memory) else f"{text}.detach()"
+
+
+def _wrapper_expression(
+    recording: Recording, z: Any, base: int | None, tensors: Sequence[Tensor]
+) -> str:
+    """Source text for ``z``, which is new or views the tensor at position ``base``."""
+    parts, attributes = z._parts, {**vars(z), "_signature": _stand_in(z)}
+    for name in ("_parts", "_native", "_parts_of_native"):
+        attributes.pop(name, None)
+    if (source := recording.native_source(z)) is not None:
+        place = {"shape": parts.shape, "strides": parts.stride(), "offset": parts.storage_offset()}
+        attributes["_parts_of_native"] = partial(caster(parts), **place)
+    else:
+        source = recording.reference(parts, anew=base is not None)
+    make = recording.constant(wrapper_maker(z, attributes, is_new=base is None))
+    is_view = base is not None and shares_storage(z, tensors[base])
+    return f"{make}({source}, a{base})" if is_view else f"{make}({source})"
 
 
 class Constant:
     """A result that holds no tensor, and follows from the signature alone."""
-
-
-_AUTOCASTS = ("cuda", "cpu")
 
 
 def replayed(function: Function, *, writes: bool = False) -> Function:
@@ -199,7 +215,7 @@ def replayed(function: Function, *, writes: bool = False) -> Function:
     def call(*args: Any, **kwargs: Any) -> Any:
         if function_mode_goes_first():
             return handle_torch_function(call, (), *args, **kwargs)
-        return replay(None, function, *args, **kwargs)
+        return replay(None, function, args, kwargs)
 
     return standing_for(function, call)
 
@@ -243,12 +259,8 @@ def _stand_in(z: Any) -> object:
     return found
 
 
-def _share_memory(tensors: Sequence[Tensor]) -> bool:
+def _share_memory(*memories: Tensor) -> bool:
     """If so, a write needs care that a record does not take."""
-    memories = [x._parts if type(x) is ComplexTensor else x for x in tensors]
-    while memories:
-        last = memories.pop()
-        for other in memories:
-            if shares_storage(last, other):
-                return True
-    return False
+    if len(memories) == 2:
+        return shares_storage(*memories)
+    return any(starmap(shares_storage, combinations(memories, 2)))

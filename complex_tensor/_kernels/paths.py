@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 # Shared by all threads, since autograd runs a CUDA backward pass on a thread of its own.
-_records: dict[int, set[str]] = {}
+open_records: dict[int, set[str]] = {}
 
 
 def note_path(path: str) -> None:
     """Tell every open record that ``path`` ran, such as "triton", "torch", "gemm" or "sdpa"."""
-    if _records:
-        for record in list(_records.values()):
+    if open_records:
+        for record in list(open_records.values()):
             record.add(path)
 
 
@@ -18,8 +18,8 @@ def note_path(path: str) -> None:
 def record_paths() -> Iterator[set[str]]:
     """Collect the paths that run inside the block."""
     record: set[str] = set()
-    _records[id(record)] = record
+    open_records[id(record)] = record
     try:
         yield record
     finally:
-        del _records[id(record)]
+        del open_records[id(record)]

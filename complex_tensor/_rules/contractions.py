@@ -10,15 +10,12 @@ from complex_tensor._compat.dispatch import OpOverload, intercept
 from complex_tensor._compat.eager import holds, is_watched
 from complex_tensor._core.tensor import part_dtype_of
 from complex_tensor._fused.casts import autocast_dtype, with_dtype
-from complex_tensor._fused.replay import Replayer
 from complex_tensor._kernels.nvrtc import runs_cuda_c
 from complex_tensor._ops.contraction.op import Contraction
 from complex_tensor._ops.contraction.spellings import for_einsum, for_matmul, for_tensordot
 
 aten = torch.ops.aten
 Handler = Callable[..., Tensor]
-
-_replay = Replayer().call
 
 
 def _autocast(op: OpOverload, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
@@ -52,7 +49,7 @@ def _matmul(proceed: Handler, a: Tensor, b: Tensor) -> Tensor:
     # Unlike a contraction's, the summed dim does not broadcast.
     if _takes(op, a, b) and holds(a.shape[-1] == b.shape[-min(2, b.dim())]):
         return _contract(op, a, b)
-    return _replay("matmul", proceed, a, b)
+    return proceed(a, b)
 
 
 @intercept(aten.tensordot.default)
@@ -72,7 +69,7 @@ def _einsum(
         spans = tuple([tuple([not holds(size == 1) for size in x.shape]) for x in tensors])
         steps = for_einsum(equation, spans, None if path is None else tuple(path))
     if not steps or (len(steps) == 1 and not steps[0].op.takes(*tensors)):
-        return _replay("einsum", proceed, equation, tensors, path=path)
+        return proceed(equation, tensors, path=path)
     for first, second, op, place in steps:
         right, left = tensors.pop(second), tensors.pop(first)
         tensors.insert(place, _contract(op, left, right))

@@ -1,11 +1,12 @@
-"""Put a record in front of each rule, so that a repeated call skips the rule's Python."""
+"""Put records in front of rules and interceptors, so that a repeated call skips their Python."""
 
 from functools import partial
 from typing import Any
 
 import torch
 
-from complex_tensor._compat.dispatch import OpOverload, is_composite, schema_of
+from complex_tensor._compat.dispatch import INTERCEPTORS, OpOverload, is_composite, schema_of
+from complex_tensor._compat.ops import if_present
 from complex_tensor._core.rule_table import Implementation, implementations, plans, rule_table
 from complex_tensor._fused.replay import Replayer
 from complex_tensor._kernels.runtime import forbid_replay
@@ -13,6 +14,9 @@ from complex_tensor._kernels.runtime import forbid_replay
 # A user's rule may read anything. The others have effects that a record would not repeat.
 _UNREPLAYED_FAMILIES = ("custom", "collective", "foreach")
 _READ_STORAGES = ("as_strided", "storage", "set_", "resize", "_same_feature_meta")
+# Where no gradient is needed, the interceptors of these ops depend on the signature alone.
+_REPLAYED_INTERCEPTORS = """_to_copy addbmm addmm addmv baddbmm bmm cumprod cumsum dot einsum
+linalg_det linalg_slogdet linalg_solve_ex linear matmul mm mv prod prod.dim_int tensordot vdot"""
 
 
 def is_replayed(op: OpOverload) -> bool:
@@ -39,13 +43,16 @@ def _plan(op: OpOverload) -> Implementation:
 
     only_calls_ops = op.namespace == "aten" and is_composite(op) and op not in rule_table()
 
-    def unrecorded(*args: Any, **kwargs: Any) -> Any:
+    def unrecorded(args: Any, kwargs: Any) -> Any:
         # A composite may read sizes from an integer tensor's memory, which no recording sees.
         if not only_calls_ops or any(map(_is_integer_tensor, args)):
             forbid_replay()
-        return implementation(*args, **kwargs)
+        return implementation(*args, **(kwargs or {}))
 
     return unrecorded
 
 
 plans.stand_in = _plan
+for _name in _REPLAYED_INTERCEPTORS.split():
+    for _op in if_present(_name if "." in _name else f"{_name}.default"):
+        INTERCEPTORS.replayers[_op] = Replayer().call

@@ -190,7 +190,7 @@ def test_records_are_bounded(device, monkeypatch):
     monkeypatch.setattr(replay, "MAX_SIGNATURES", 4)
     replayer = replay.Replayer()
     for length in range(1, 10):
-        replayer.call(None, torch.neg, torch.ones(length, device=device))
+        replayer.call(None, torch.neg, [torch.ones(length, device=device)])
     assert len(replayer.records) == 4
 
 

@@ -1,11 +1,15 @@
 """Dispatch runs a repeated op from its record. Nothing may show that, on either CPU path."""
 
+import copy
 import itertools
+import pickle
 
 import pytest
 import torch
+from torch.multiprocessing.reductions import StorageWeakRef
 
 import complex_tensor
+from complex_tensor._compat.dispatch import INTERCEPTORS
 from complex_tensor._core.rule_table import forget_plans, implementations
 from tests.helpers import assert_matches, ours, randn
 
@@ -93,3 +97,82 @@ def test_values_that_python_or_a_pointer_reads_are_read_each_time(layout):
             assert len(z.tensor_split(torch.tensor([k + 1]))[0]) == k + 1
         with pytest.warns(UserWarning, match="discards the imaginary part"):
             z.to(torch.float64)
+
+
+def _replayed_result(native, layout):
+    """A product that came from a record, and has been read by one."""
+    for _ in CALLS:
+        z = ours(native, layout) * ours(native, layout)
+        z.tril()
+    return z, native * native
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda z, other: setattr(z, "data", other),
+        lambda z, other: z.set_(other),
+        lambda z, other: z.copy_(other),
+        lambda z, other: z.real.zero_(),
+        lambda z, other: z.t_(),
+        lambda z, other: (z[0], z.t_()),
+        lambda z, other: z.resize_(2, 2),
+        torch.utils.swap_tensors,
+    ],
+)
+def test_a_replayed_result_follows_changes(layout, change):
+    z, native = _replayed_result(randn(3, 3), layout)
+    other = randn(3, 3)
+    change(z, ours(other, layout))
+    change(native, other)
+    for _ in CALLS:
+        assert_matches(z.tril(), native.tril())
+        assert_matches(z + z, native + native)
+
+
+def test_a_replayed_result_lets_go_of_its_old_memory(layout):
+    z, _ = _replayed_result(randn(3, 3), layout)
+    memory = StorageWeakRef(z.detach().real.untyped_storage())
+    z.data = randn(3, 3)
+    assert memory.expired()
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        copy.deepcopy,
+        lambda z: pickle.loads(pickle.dumps(z)),
+        torch.compile(lambda z: z + 1, backend="aot_eager", fullgraph=True),
+        torch.func.vmap(torch.exp),
+    ],
+)
+def test_a_replayed_result_is_a_whole_tensor(layout, use):
+    for _ in range(2):
+        z, native = _replayed_result(randn(3, 3), layout)
+        assert_matches(use(z), use(native))
+
+
+def test_casts_follow_their_operands_offset(device, layout):
+    native = randn(8, 4, 4, device=device)
+    for z, expected in zip(ours(native, layout), native, strict=True):
+        assert_matches(z.roll(1, 0), expected.roll(1, 0))
+        assert_matches(z[1:] @ z.mH, expected[1:] @ expected.mH)
+
+
+@pytest.mark.parametrize(
+    ("op", "call"),
+    [
+        (aten.matmul.default, lambda z: z @ z[0]),
+        (aten.vdot.default, lambda z: torch.vdot(z[0], z[1])),
+        (aten.einsum.default, lambda z: torch.einsum("ij,kj->ik", z, z.conj())),
+        (aten.cumsum.default, lambda z: z.cumsum(0)),
+    ],
+)
+def test_an_interceptor_is_replayed_until_a_gradient_is_needed(device, layout, op, call):
+    for _ in CALLS:
+        native = randn(3, 4, device=device)
+        assert_matches(call(z := ours(native, layout)), call(native))
+    assert any(map(callable, INTERCEPTORS.replayers[op].__self__.records.values()))
+    for x in (z, native):
+        call(x.requires_grad_()).abs().sum().backward()
+    assert_matches(z.grad, native.grad)
