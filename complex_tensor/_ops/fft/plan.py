@@ -27,7 +27,8 @@ from complex_tensor._parts.layout import Blank, Split, dim_order
 class _Pass(NamedTuple):
     launch: CudaLaunch
     factors: list[int]
-    result: Blank
+    result: Blank | None
+    """None to overwrite the result of the pass before."""
 
 
 def _entering_shape(steps: Sequence[Step], shape: Shape, factors: Sequence[Shape]) -> Shape:
@@ -60,7 +61,7 @@ def _plan(
     kept, scale = simplified(steps, shapes)
     cut = passes(kept, shapes, [dim - rank for dim in reversed(order)])
     assert cut is not None
-    planned = []
+    planned, previous = [], None
     for own in cut:
         shape, is_complex = source.shape, source.is_complex
         entering = _entering_shape(own, shape, shapes)
@@ -75,11 +76,14 @@ def _plan(
             own, [source, *(factors[k] for k in used), target], entering, shared_memory(device)
         )
         grid, block = [kernel.blocks], [kernel.threads]
-        launch = CudaLaunch(
-            kernel.source, KERNEL_NAME, device, grid, block, kernel.integers, kernel.shared
+        # A block has read its lines whole before it writes them, and these steps move no element.
+        in_place = previous == blank._replace(order=blank.order or tuple(range(rank))) and all(
+            type(step) in (Transform, Multiply) for step in own
         )
-        planned.append(_Pass(launch, used, blank))
-        source = target
+        text = kernel.source.replace(" __restrict__", "") if in_place else kernel.source
+        launch = CudaLaunch(text, KERNEL_NAME, device, grid, block, kernel.integers, kernel.shared)
+        planned.append(_Pass(launch, used, None if in_place else blank))
+        source, previous = target, between
     return planned, scale
 
 
@@ -90,7 +94,8 @@ def run(
     source, *factors = map(memory, operands)
     planned, cancelled = _plan(tuple(steps), tuple(map(memory_of, operands)), result, source.device)
     for each in planned:
-        target = each.result.empty(source.device)
+        if each.result is not None:
+            target = each.result.empty(source.device)
         tensors = [source, *(factors[k] for k in each.factors), memory(target)]
         each.launch(tensors, [scale * cancelled if each is planned[-1] else 1.0])
         source = tensors[-1]

@@ -12,6 +12,7 @@ from complex_tensor._kernels.paths import record_paths
 from complex_tensor._ops.fft import steps as s
 from complex_tensor._ops.fft.op import FourierChain
 from complex_tensor._ops.fft.tiling import is_smooth
+from complex_tensor._parts.layout import Blank
 from tests.helpers import ours
 from tests.ops.fft.chains import RandomChain, as_array, by_numpy, error_of
 
@@ -143,3 +144,16 @@ def test_eager_transforms_of_planar_parts_run_the_kernel(device, function):
         assert error_of(result, as_array(function(native.cpu().cdouble()))) < 4e-7
     if device == "cuda":
         assert result.stride() == function(native).stride()
+
+
+@pytest.mark.parametrize(
+    "shape", [(3, 12, 10), (2, 5, 4, 6), pytest.param((33, 320, 500), marks=pytest.mark.cuda)]
+)
+def test_later_passes_overwrite_the_first_ones_result(device, shape, monkeypatch):
+    steps = tuple(s.Transform(-dim, shape[-dim], False) for dim in range(1, len(shape)))
+    x, made, empty = complex_noise(*shape, device=device), [], Blank.empty
+    monkeypatch.setattr(Blank, "empty", lambda *args: made.append(None) or empty(*args))
+    before = x.clone()
+    assert_agrees(FourierChain(steps, 0.25), x)
+    assert len(made) == 1
+    assert torch.equal(x, before)
