@@ -191,6 +191,15 @@ def ask_to_store(node: Node) -> None:
     node.meta["inductor_realize_to_strides"] = True
 
 
+def recorded_arguments(node: Node) -> Sequence[Any]:
+    """The fake arguments whose strides Inductor gives the custom op ``node``, if it has any."""
+    return node.meta.get("eager_input_vals", [()])[0]
+
+
+def set_recorded_arguments(node: Node, *args: Any) -> None:
+    node.meta["eager_input_vals"] = (args, node.meta["eager_input_vals"][1])
+
+
 def calls_behind(node: Node) -> list[str]:
     """Names for the calls that Dynamo traced this node from, the innermost last."""
     return [name for name, _ in node.meta.get("source_fn_stack", ())]

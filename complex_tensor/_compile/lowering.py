@@ -39,6 +39,7 @@ from complex_tensor._compile.aliasing import (
     viewed_node,
 )
 from complex_tensor._compile.factories import from_real
+from complex_tensor._compile.gaps import close_gaps
 from complex_tensor._compile.rewrites import rewrite_graph
 from complex_tensor._compile.strides import (
     emit_complex_view,
@@ -90,6 +91,7 @@ def lower_for_running(graph: Graph, decompositions: Decompositions) -> list[Nati
     rewrite_graph(graph, decompositions)
     native = lower(graph, decompositions)
     hide_bases(graph)
+    close_gaps(graph)
     return native
 
 
