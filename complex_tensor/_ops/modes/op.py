@@ -1,6 +1,7 @@
 """Real rows times a constant table, with float32's accuracy whatever torch's TF32 flag says."""
 
 import functools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +18,8 @@ from complex_tensor._parts.layout import Blank
 
 TILE_ROWS, TILE_DEPTH, WIDEST_TILE, WARPS, STAGES = 128, 32, 64, 4, 3
 _ENOUGH_PROGRAMS = 512
+_LONGEST_SUM = 64
+"""The error of more terms, added one after the other, would be well above an FFT's."""
 
 
 @dataclass(frozen=True)
@@ -56,8 +59,8 @@ class TableProduct(FusedOp):
 
 
 def _library_is_quicker(rows: Tensor, table: Tensor) -> bool:
-    """Triton's loads are slow on rows of odd lengths. The library's error grows with the depth."""
-    if not rows.is_cuda or len(table) > 512 or not any(size % 16 for size in table.shape):
+    """Triton is slow on rows of odd lengths. The library adds a row's terms one by one."""
+    if not rows.is_cuda or len(table) > _LONGEST_SUM or not any(size % 16 for size in table.shape):
         return False
     forbid_replay()
     return torch.backends.cuda.matmul.fp32_precision != "tf32"
@@ -71,7 +74,9 @@ def _plan(count: int, depth: int, width: int, strides: Sequence[int], device: An
     tiles = -(-count // TILE_ROWS) * -(-width // tile_width)
     # Few long rows are cut along their depth, to keep the card busy.
     steps = -(-depth // TILE_DEPTH)
-    span = TILE_DEPTH * max(-(-steps * tiles // _ENOUGH_PROGRAMS), 16)
-    fixed = (count, depth, width, span, *strides, TILE_ROWS, TILE_DEPTH, tile_width)
+    busy = min(-(-steps * tiles // _ENOUGH_PROGRAMS), _LONGEST_SUM)
+    span = TILE_DEPTH * max(busy, -(-steps // _ENOUGH_PROGRAMS), 16)
+    units = math.gcd(depth, strides[0], 4), math.gcd(width, strides[1], 4)
+    fixed = (count, depth, width, span, *strides, TILE_ROWS, TILE_DEPTH, tile_width, *units)
     grid = (tiles, -(-depth // span))
     return Launch(table_product, device, grid, fixed, num_warps=WARPS, num_stages=STAGES)

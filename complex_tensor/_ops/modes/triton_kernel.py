@@ -11,8 +11,14 @@ import triton.language as tl
 def table_product(
     rows, table, out, one, count, depth, width, span, row_step, depth_step, width_step,
     ROWS: tl.constexpr, DEPTH: tl.constexpr, WIDTH: tl.constexpr,
+    ROW_UNIT: tl.constexpr, WIDTH_UNIT: tl.constexpr,
 ):  # fmt: skip
     """Program (i, s) sums the ``s``-th ``span`` of the depth for a tile of ``out[s]``."""
+    # These change no value. Triton knows only multiples of 16, and else moves one number at a time.
+    if ROW_UNIT > 1:
+        depth, row_step = depth // ROW_UNIT * ROW_UNIT, row_step // ROW_UNIT * ROW_UNIT
+    if WIDTH_UNIT > 1:
+        width, depth_step = width // WIDTH_UNIT * WIDTH_UNIT, depth_step // WIDTH_UNIT * WIDTH_UNIT
     tiles = tl.cdiv(width, WIDTH)
     row = (tl.program_id(0) // tiles).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
     column = tl.program_id(0) % tiles * WIDTH + tl.arange(0, WIDTH)[None, :]
