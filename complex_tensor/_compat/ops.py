@@ -51,9 +51,9 @@ def lacks_derivative(op: OpOverload) -> bool:
 
 def backend_kernel(op: OpOverload, device: torch.device) -> Callable[..., Any]:
     """What computes ``op`` on ``device``. Autograd stays on for the ops that it calls."""
-    return partial(
-        op._op_dk, getattr(torch._C.DispatchKey, torch._C._dispatch_key_for_device(device.type))
-    )
+    key = getattr(torch._C.DispatchKey, torch._C._dispatch_key_for_device(device.type))
+    # `_op_dk` would crash on a kernel that serves all devices, as a `custom_op`'s does.
+    return partial(op.redispatch, torch._C.DispatchKeySet(key))
 
 
 def is_dense(x: Tensor) -> bool:

@@ -78,6 +78,23 @@ def test_custom_ops_without_an_autograd_formula():
     check(gain, randn(3), 2 + 1j, oracle=lambda z, by: (z * by).real)
 
 
+def test_custom_ops_with_one_kernel_for_all_devices():
+    for factor in (2, 3):
+
+        @torch.library.custom_op("notebook::running_sum", mutates_args=())
+        def running_sum(z: torch.Tensor) -> torch.Tensor:
+            return factor * z.cumsum(0)  # noqa: B023
+
+        @torch.library.custom_op("notebook::outer", mutates_args=())
+        def outer(z: torch.Tensor, w: torch.Tensor) -> torch.Tensor:
+            return factor * z.outer(w)  # noqa: B023
+
+        complex_tensor.register_simple(torch.ops.notebook.running_sum)
+        complex_tensor.register_binary_nonlinear(torch.ops.notebook.outer)
+        check(running_sum, randn(3), oracle=lambda z, k=factor: k * z.cumsum(0))
+        check(outer, randn(2), randn(2), oracle=lambda z, w, k=factor: k * z.outer(w))
+
+
 @pytest.mark.parametrize(
     "kernel", [lambda x: torch.from_numpy(2 * x.numpy()), lambda x: x + x.detach()]
 )
