@@ -60,7 +60,12 @@ class _PartsOnFirstRead:
     """A replayed result of torch's complex kernel has only ``_native``, which often suffices."""
 
     def __get__(self, z: Any, owner: Any = None) -> Any:
-        return self if z is None else vars(z).setdefault("_parts", z._parts_of_native(z._native))
+        if z is None:
+            return self
+        if z.is_inference() and not torch.is_inference_mode_enabled():
+            with inference_mode(True):
+                return z._parts
+        return vars(z).setdefault("_parts", z._parts_of_native(z._native))
 
 
 class ComplexTensor(Protocols):
