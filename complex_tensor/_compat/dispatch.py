@@ -54,8 +54,8 @@ class Interceptors:
     def __init__(self, key: str, *, passes_through: bool = False) -> None:
         self.key, self._passes_through = key, passes_through
         self.handlers: dict[OpOverload, Callable[..., Any]] = {}
-        self.replayers: dict[OpOverload, Callable[..., Any]] = {}
-        """For some ops, a ``Replayer.call`` that goes before the handler."""
+        self.replayers: dict[OpOverload, Any] = {}
+        """For some ops, a ``Replayer`` that goes before the handler."""
         self._usual: dict[OpOverload, Any] = {}
         self._libraries: dict[str, torch.library.Library] = {}
         self._fallthrough: torch.library.Library | None = None
@@ -107,13 +107,13 @@ class Interceptors:
             proceed = partial(op.redispatch, (keys & below).remove(TRACER_KEY))
             return as_op(op, partial(handler, proceed), *args, **kwargs)
 
-        replay: Any = self.replayers.get(op)
+        replayer: Any = self.replayers.get(op)
 
         @never_compile
         def replayed(keys: DispatchKeySet, /, *args: Any, **kwargs: Any) -> Any:
-            return replay(None, partial(kernel, keys), args, kwargs)
+            return replayer.call(None, partial(kernel, keys), args, kwargs)
 
-        first = replayed if replay else kernel
+        first = replayed if replayer else kernel
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
             library.impl(op, first, self.key, with_keyset=True, allow_override=True)

@@ -92,8 +92,8 @@ def is_watched(by: int = MODES | TRANSFORMS | CALLS | RECORDING) -> bool:
     return bool(by & CALLS) and (_function_mode_is_enabled() or _jit_is_tracing())
 
 
-def unwatched_state(first: Any, second: Any) -> list[Any] | None:
-    """None if ``is_watched()``; else the arguments, and the settings that any op may depend on."""
+def unwatched_state() -> Any:
+    """None if ``is_watched()``, and otherwise the settings that any op may depend on."""
     if (
         _stack_length()
         or forward_ad._current_level >= 0
@@ -104,8 +104,8 @@ def unwatched_state(first: Any, second: Any) -> list[Any] | None:
         return None
     if _any_autocast():
         casts = [torch.is_autocast_enabled(k) and torch.get_autocast_dtype(k) for k in _AUTOCASTS]
-        return [first, second, _default_dtype(), _in_inference_mode(), tuple(casts)]
-    return [first, second, _default_dtype(), _in_inference_mode(), None]
+        return _default_dtype(), _in_inference_mode(), *casts
+    return _default_dtype(), _in_inference_mode()
 
 
 def function_mode_goes_first() -> bool:

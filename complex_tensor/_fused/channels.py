@@ -92,8 +92,8 @@ def _is_view(z: ComplexTensor, dim: int, dtype: torch.dtype) -> bool:
 
 def _replayed(function: Function) -> Function:
     """Autograd knows nothing of the views that these take."""
-    replay = Replayer(below_autograd=True).call
-    return lambda *args: replay(None, function, args)  # type: ignore[return-value]
+    replayer = Replayer(below_autograd=True)
+    return lambda *args: replayer.call(None, function, args)  # type: ignore[return-value]
 
 
 @_replayed

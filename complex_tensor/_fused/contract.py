@@ -101,7 +101,7 @@ class FusedOp:
         """The result, or a tuple of them, with every kind of derivative."""
         if function_mode_goes_first():
             return handle_torch_function(FusedOp.__call__, (), self, *tensors)
-        call = _bindings(self, self._bind, tensors)
+        call = _bindings.call(self, self._bind, tensors)
         if not (call.casts or is_any_autocast_enabled()):
             return call.run(tensors)
         with autocast_off():
@@ -109,7 +109,7 @@ class FusedOp:
 
     def takes(self, *tensors: Any) -> bool:
         """Whether a call with these tensors would now run ``forward``."""
-        return _bindings(self, self._bind, tensors).inputs is not None
+        return _bindings.call(self, self._bind, tensors).inputs is not None
 
     def below_autograd(self, *tensors: Any) -> Any:
         """The call for an aten rule or a graph rewrite, whose derivative is already seen to."""
@@ -249,4 +249,4 @@ class _Launched(torch.autograd.Function):
             return None, *plain_gradients(partial(call.op.plain, call.form), tensors, needed, grads)
 
 
-_bindings = Replayer(below_autograd=True).call
+_bindings = Replayer(below_autograd=True)

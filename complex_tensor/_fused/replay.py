@@ -1,8 +1,7 @@
 """Repeat a call's work without the Python that planned it.
 
 Checks, promotion and views take longer than most kernels. Their outcome depends only on a call's
-*signature*: the geometry of its tensors, and the values of its other arguments. So the second call
-with a signature is recorded, and later ones run the record.
+signature. So the second call with a signature is recorded, and later ones run the record.
 
 A function that reads a global setting or a storage's size in Python, or has any effect but its ops
 and launches, must call ``forbid_replay``. One that chooses by values asks ``values_pass``.
@@ -16,7 +15,6 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
-from torch.nn import Parameter
 from torch.overrides import handle_torch_function
 
 from complex_tensor._compat.dispatch import never_compile
@@ -31,9 +29,10 @@ from complex_tensor._compat.products import is_any_autocast_enabled
 from complex_tensor._compat.tracing import standing_for
 from complex_tensor._compat.wrapper import shares_storage
 from complex_tensor._core.rule_table import epoch
-from complex_tensor._core.tensor import ComplexTensor, parts_or_self
+from complex_tensor._core.tensor import parts_or_self
 from complex_tensor._fused.recording import OtherValues, Recording, Unrepeatable
-from complex_tensor._kernels.cache import BoundedCache, tensor_signature
+from complex_tensor._fused.signatures import case_for, describe, look_up, stand_in
+from complex_tensor._kernels.cache import BoundedCache
 from complex_tensor._kernels.paths import note_path, open_records, record_paths
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -41,12 +40,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 MAX_SIGNATURES = 1024
 """For each replayed function."""
 
-_PLAIN = {type(None), int, str, torch.Size, torch.dtype, torch.device, torch.layout}
-_PLAIN |= {torch.memory_format}
-# A ComplexTensor keeps a short stand-in for its signature, which is quick to hash and compare.
-_stand_ins: BoundedCache[object] = BoundedCache(2**14)
+_MOST_CASES = 8
 _AGAIN = object()
-_grad_is_enabled = torch.is_grad_enabled
 
 
 class Replayer:
@@ -60,38 +55,46 @@ class Replayer:
         self.writes, self.below_autograd = writes, below_autograd
         # True marks a signature that was seen once, and False one that cannot be replayed.
         self.records: BoundedCache[Callable[..., Any] | bool] = BoundedCache(MAX_SIGNATURES)
+        self._cases: tuple[str, ...] = ()
         self._only: Any = None
 
     @never_compile
     def call(
-        self,
-        settings: Any,
-        function: Callable[..., Any],
-        args: Sequence[Any],
-        kwargs: dict[str, Any] | None = None,
+        self, settings: Any, function: Callable[..., Any], args: Sequence[Any], kwargs: Any = None
     ) -> Any:
-        """``function(*args, **kwargs)``. The hashable ``settings`` say what else it depends on."""
-        key, values = unwatched_state(settings, epoch[0]), args
-        if key is not None:
-            if kwargs:
-                key += kwargs
-                values = (*args, *kwargs.values())
-            tensors: list[Any] = []
-            if _describe(values, key, tensors, not self.below_autograd and _grad_is_enabled()):
-                record: Any = self.records.get(signature := tuple(key))
-                if type(record) is not FunctionType:
-                    signature, record = self._among_aliases(signature, record, tensors)
-                if type(record) is FunctionType:
-                    try:
-                        return record(*tensors)
-                    except (RuntimeError, IndexError) as error:
-                        # Such as a bad index. The function words the error as native does.
-                        if record.writes and type(error) is not OtherValues:  # type: ignore[attr-defined]
-                            raise
-                elif record is not False:
-                    run = partial(function, *args, **(kwargs or {}))
-                    return self._learn(signature, record, tensors, run)
-        return function(*args, **kwargs) if kwargs else function(*args)
+        """``function(*args, **kwargs)``. The hashable ``settings`` say what else it depends on.
+
+        Look this method up for each call, since an instance puts quicker ones in front of it.
+        """
+        kwargs = kwargs or {}
+        if (state := unwatched_state()) is None:
+            return function(*args, **kwargs)
+        key = [settings, epoch[0], state, *kwargs]
+        tensors: list[Any] = []
+        tracks = not self.below_autograd and torch.is_grad_enabled()
+        if not describe((*args, *kwargs.values()), key, tensors, tracks):
+            return function(*args, **kwargs)
+        record: Any = self.records.get(signature := tuple(key))
+        if type(record) is not FunctionType:
+            signature, record = self._among_aliases(signature, record, tensors)
+        if type(record) is FunctionType:
+            try:
+                return record(*tensors)
+            except (RuntimeError, IndexError) as error:  # such as a bad index
+                _excuse(record, error)
+        elif record is not False:
+            if record:
+                self._add_case(args, kwargs)
+            return self._learn(signature, record, tensors, partial(function, *args, **kwargs))
+        return function(*args, **kwargs)
+
+    def _add_case(self, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+        case = case_for(args, kwargs, not self.below_autograd)
+        if case is not None and case not in self._cases and len(self._cases) < _MOST_CASES:
+            self._cases += (case,)
+            walk = partial(Replayer.call, self)
+            quick = look_up(self._cases, find=self.records.get, excuse=_excuse, otherwise=walk)
+            self.call = quick  # type: ignore[method-assign]
 
     def call_again(self, function: Callable[..., Any], args: Sequence[Any]) -> Any:
         """``call`` for a caller that knows the signature to be that of its earlier calls."""
@@ -191,7 +194,7 @@ def _wrapper_expression(
     recording: Recording, z: Any, base: int | None, tensors: Sequence[Tensor]
 ) -> str:
     """Source text for ``z``, which is new or views the tensor at position ``base``."""
-    parts, attributes = z._parts, {**vars(z), "_signature": _stand_in(z)}
+    parts, attributes = z._parts, {**vars(z), "_signature": stand_in(z)}
     for name in ("_parts", "_native", "_parts_of_native"):
         attributes.pop(name, None)
     if (source := recording.native_source(z)) is not None:
@@ -210,53 +213,20 @@ class Constant:
 
 def replayed(function: Function, *, writes: bool = False) -> Function:
     """``function``, with a ``Replayer`` of its own."""
-    replay = Replayer(writes).call
+    replayer = Replayer(writes)
 
     def call(*args: Any, **kwargs: Any) -> Any:
         if function_mode_goes_first():
             return handle_torch_function(call, (), *args, **kwargs)
-        return replay(None, function, args, kwargs)
+        return replayer.call(None, function, args, kwargs)
 
     return standing_for(function, call)
 
 
-def _describe(values: Sequence[Any], key: list[Any], tensors: list[Tensor], tracks: bool) -> bool:
-    """Add the signature of ``values`` to ``key``, and their tensors to the list, if possible."""
-    for x in values:
-        kind = type(x)
-        if kind is ComplexTensor:
-            if (tracks and x.requires_grad) or (own := x._signature or _stand_in(x)) is None:
-                return False
-            key.append(own)
-            tensors.append(x)
-        elif kind in _PLAIN:
-            key.append(x)
-        elif kind is Tensor or kind is Parameter:
-            if (tracks and x.requires_grad) or (own := tensor_signature(x)) is None:
-                return False
-            key.append(own)
-            tensors.append(x)
-        elif kind is list or kind is tuple:
-            key += (kind, len(x))
-            if not _describe(x, key, tensors, tracks):
-                return False
-        elif kind is float or kind is bool or kind is complex:
-            # Equal numbers may differ in type, and in the sign of a zero.
-            key += (kind, x if x and kind is not complex else repr(x))
-        else:
-            return False
-    return True
-
-
-def _stand_in(z: Any) -> object:
-    own = tensor_signature(z._parts) if type(z._parts) is Tensor else None
-    if own is None:
-        return None
-    signature = (own, z._planar, z.stride(), z.is_conj(), z.is_inference())
-    if (found := _stand_ins.get(signature)) is None:
-        _stand_ins.remember(signature, found := object())
-    z._signature = found
-    return found
+def _excuse(record: Any, error: Exception) -> None:
+    """Raise, unless the function can run after all, and so word any error as native does."""
+    if record.writes and type(error) is not OtherValues:
+        raise error
 
 
 def _share_memory(*memories: Tensor) -> bool:

@@ -1,6 +1,5 @@
 """Put records in front of rules and interceptors, so that a repeated call skips their Python."""
 
-from functools import partial
 from typing import Any
 
 import torch
@@ -39,7 +38,7 @@ def _plan(op: OpOverload) -> Implementation:
     implementation = implementations[op]
     if is_replayed(op):
         replayer = Replayer(writes=schema_of(op).is_mutable, below_autograd=True)
-        return partial(replayer.call, None, implementation)
+        return lambda args, kwargs: replayer.call(None, implementation, args, kwargs)
 
     only_calls_ops = op.namespace == "aten" and is_composite(op) and op not in rule_table()
 
@@ -55,4 +54,4 @@ def _plan(op: OpOverload) -> Implementation:
 plans.stand_in = _plan
 for _name in _REPLAYED_INTERCEPTORS.split():
     for _op in if_present(_name if "." in _name else f"{_name}.default"):
-        INTERCEPTORS.replayers[_op] = Replayer().call
+        INTERCEPTORS.replayers[_op] = Replayer()

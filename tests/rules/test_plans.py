@@ -11,6 +11,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 import complex_tensor
 from complex_tensor._compat.dispatch import INTERCEPTORS
 from complex_tensor._core.rule_table import forget_plans, implementations
+from complex_tensor._fused import replay
 from tests.helpers import assert_matches, ours, randn
 
 aten = torch.ops.aten
@@ -172,7 +173,26 @@ def test_an_interceptor_is_replayed_until_a_gradient_is_needed(device, layout, o
     for _ in CALLS:
         native = randn(3, 4, device=device)
         assert_matches(call(z := ours(native, layout)), call(native))
-    assert any(map(callable, INTERCEPTORS.replayers[op].__self__.records.values()))
+    assert any(map(callable, INTERCEPTORS.replayers[op].records.values()))
     for x in (z, native):
         call(x.requires_grad_()).abs().sum().backward()
     assert_matches(z.grad, native.grad)
+
+
+def test_generated_look_ups_find_the_record_of_each_signature(layout, monkeypatch):
+    def function(z, other, *, scale=1):
+        other = other[0] if type(other) in (list, tuple) else other
+        return z.real * scale if other is None else z.real * other * scale
+
+    z, real = ours(randn(3), layout), torch.arange(3)
+    others = [None, 2, 0.0, -0.0, [real], ours(randn(3), layout)], [True, 1.0, 1j, (3,), real]
+    for group in others:
+        calls = [((z, x), {}) for x in group] + [((z, real), {"scale": k}) for k in (2, 3.0)]
+        expected = [function(*args, **kwargs) for args, kwargs in calls]
+        replayer = replay.Replayer()
+        for args, kwargs in calls * 2:
+            replayer.call(None, function, args, kwargs)
+        with monkeypatch.context() as patch:
+            patch.setattr(replay, "describe", None)
+            found = [replayer.call(None, None, *each) for each in calls]
+        assert list(map(repr, found)) == list(map(repr, expected))
