@@ -206,7 +206,7 @@ def wrapper_maker(like: Any, attributes: dict[str, Any], is_new: bool) -> Callab
     rest: Any = (*kind, dispatch_keys(like), 0)
     arguments: Any = (*geometry, like.storage_offset(), *rest)
     shares_parts, step = torch._C._is_alias_of(like, like._parts), 1 if like._planar else 2  # type: ignore[attr-defined]
-    name = "_native" if "_parts_of_native" in attributes else "_parts"
+    name = "_as_native" if "_parts_of_native" in attributes else "_parts"
 
     def new(parts: Tensor) -> Tensor:
         wrapper: Any = make(*arguments)

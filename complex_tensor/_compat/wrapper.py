@@ -116,15 +116,15 @@ def has_views(wrapper: Any) -> bool:
         return True
     storage = parts.untyped_storage()
     own_uses = 2 + parts._is_view() + shares_storage(wrapper, parts)
-    if wrapper._native is not None:
-        own_uses += 1 + wrapper._native._is_view()
+    if wrapper._as_native is not None:
+        own_uses += 1 + wrapper._as_native._is_view()
     return torch._C._storage_Use_Count(storage._cdata) > own_uses
 
 
 def swap_identities(wrapper: Any, view: Any) -> None:
     """Make ``wrapper`` the tensor that ``view`` was. Torch's C++ references keep the old tensor."""
     mine, theirs = vars(wrapper), vars(view)
-    kept = {**mine, "_signature": None, "_native": None, **theirs, "_parts": view._parts}
+    kept = {**mine, "_signature": None, "_as_native": None, **theirs, "_parts": view._parts}
     # One call into C, so that no interrupt comes between the steps.
     steps = (
         partial(torch._C._swap_tensor_impl, wrapper, view),

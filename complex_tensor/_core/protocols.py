@@ -16,7 +16,15 @@ from complex_tensor._parts.dtypes import widened
 
 STALE_VIEWS = "_stale_views"
 OWN_ATTRIBUTES = frozenset(
-    {"_parts", "_planar", "_signature", "_native", "_parts_of_native", PARAMETER_FLAG, STALE_VIEWS}
+    {
+        "_parts",
+        "_planar",
+        "_signature",
+        "_as_native",
+        "_parts_of_native",
+        PARAMETER_FLAG,
+        STALE_VIEWS,
+    }
 )
 _STORAGES = (torch.UntypedStorage, torch.TypedStorage)
 

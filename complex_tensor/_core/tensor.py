@@ -57,7 +57,7 @@ class Conversions:
 
 
 class _PartsOnFirstRead:
-    """A replayed result of torch's complex kernel has only ``_native``, which often suffices."""
+    """A replayed result of torch's complex kernel has only ``_as_native``, which often suffices."""
 
     def __get__(self, z: Any, owner: Any = None) -> Any:
         if z is None:
@@ -65,7 +65,7 @@ class _PartsOnFirstRead:
         if z.is_inference() and not torch.is_inference_mode_enabled():
             with inference_mode(True):
                 return z._parts
-        return vars(z).setdefault("_parts", z._parts_of_native(z._native))
+        return vars(z).setdefault("_parts", z._parts_of_native(z._as_native))
 
 
 class ComplexTensor(Protocols):
@@ -79,7 +79,7 @@ class ComplexTensor(Protocols):
     _planar: bool
     _signature: object = None
     """What replay knows the geometry by. Whoever changes ``_parts`` resets it."""
-    _native: Tensor | None = None
+    _as_native: Tensor | None = None
     """A native tensor on the same memory, kept by records for torch's kernels. Reset likewise."""
 
     __torch_function__ = NO_TORCH_FUNCTION
@@ -192,7 +192,7 @@ class ComplexTensor(Protocols):
             value = ComplexTensor.from_interleaved(value.detach(), copy=False)
         set_wrapper_data(self, value)
         parts, planar = value._parts, value._planar
-        self._parts, self._planar, self._signature, self._native = parts, planar, None, None
+        self._parts, self._planar, self._signature, self._as_native = parts, planar, None, None
 
     @property
     def grad(self) -> Tensor | None:
@@ -232,7 +232,7 @@ class ComplexTensor(Protocols):
         if len(types) > 1 and any(t is not cls and hasattr(t, "__tensor_flatten__") for t in types):
             return NotImplemented  # another wrapper, such as a DTensor, unwraps itself first
         result = plans[op](args, kwargs)
-        may_be_narrow = _HIDDEN_BFLOAT16 and type(result) is cls and result._native is None
+        may_be_narrow = _HIDDEN_BFLOAT16 and type(result) is cls and result._as_native is None
         if may_be_narrow and result._parts.dtype is torch.bfloat16:
             _keep_gradients_wide(args)
         return _for_forward_mode(op, result) if in_forward_mode() else result

@@ -202,8 +202,8 @@ class Recording(Onlooker):
         if anew or new != 2 * old or place != self._interleaved.get(root):
             return cast
         cast = re.sub(rf"\bt{root}\b", f"a{root}._parts", cast)  # which may never have to be made
-        self._lines.append(f"if a{root}._native is None: a{root}._native = {cast}")
-        return f"a{root}._native"
+        self._lines.append(f"if a{root}._as_native is None: a{root}._as_native = {cast}")
+        return f"a{root}._as_native"
 
     def _stays_aligned(self, root: int, itemsize: int) -> bool:
         """Whether the slot's offset is a whole number of such elements, in every call."""

@@ -195,7 +195,7 @@ def _wrapper_expression(
 ) -> str:
     """Source text for ``z``, which is new or views the tensor at position ``base``."""
     parts, attributes = z._parts, {**vars(z), "_signature": stand_in(z)}
-    for name in ("_parts", "_native", "_parts_of_native"):
+    for name in ("_parts", "_as_native", "_parts_of_native"):
         attributes.pop(name, None)
     if (source := recording.native_source(z)) is not None:
         place = {"shape": parts.shape, "strides": parts.stride(), "offset": parts.storage_offset()}

@@ -96,7 +96,7 @@ def real_values(source: Tensor, dtype: torch.dtype | None) -> Tensor:
 def rebind(z: ComplexTensor, source: ComplexTensor) -> ComplexTensor:
     """Make ``z`` a tensor of the same memory and geometry as ``source``."""
     adopt_geometry(z, source)
-    z._parts, z._planar, z._signature, z._native = source._parts, source._planar, None, None
+    z._parts, z._planar, z._signature, z._as_native = source._parts, source._planar, None, None
     return z
 
 
