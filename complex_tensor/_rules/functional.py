@@ -102,6 +102,16 @@ def _embedding(op: OpOverload, weight: Tensor, indices: Tensor, *args: Any) -> T
     return on_channels(lambda rows: op(rows, indices, *args), weight, -1)
 
 
+@stands_for("embedding_renorm_")
+def _embedding_renorm(
+    op: OpOverload, weight: Tensor, indices: Tensor, limit: float, order: float
+) -> Tensor:
+    """``max_norm``. A row that is named twice is written twice, with the same values."""
+    _check_real(op, indices)
+    rows = weight.index_select(0, indices.flatten())
+    return weight.index_put_((indices.flatten(),), rows.renorm(order, 0, limit))
+
+
 @stands_for("embedding_bag", "embedding_bag.padding_idx")
 def _embedding_bag(op: OpOverload, weight: Tensor, indices: Tensor, *args: Any) -> Any:
     _check_real(op, indices, *args)
