@@ -11,11 +11,16 @@ from torch import Tensor, nn
 from complex_tensor import diffusion
 from complex_tensor._compat.eager import MODES, TRANSFORMS, current_cuda_stream, is_watched
 from complex_tensor._compat.state import inference_mode
+from complex_tensor._compat.tracing import in_graph
 from complex_tensor._core.conversions import join
 from complex_tensor._core.tensor import ComplexTensor, part_dtype_of
+from complex_tensor._fused.linear_maps import on_channels
+from complex_tensor._ops.attention.op import attend
 from complex_tensor._parts.dtypes import widened
 from complex_tensor.nn.linear import Linear
 from complex_tensor.nn.module import Complexified, uniform_
+
+_attend = in_graph(attend)
 
 
 class MultiheadAttention(Complexified, nn.MultiheadAttention):
@@ -68,7 +73,8 @@ class MultiheadAttention(Complexified, nn.MultiheadAttention):
         if self.add_zero_attn:
             k, v = (torch.cat((x, x.new_zeros(x.shape[0], 1, x.shape[2])), 1) for x in (k, v))
         if is_causal and attn_mask is None:
-            is_causal = key_padding_mask is None and not need_weights and keys == k.shape[1]
+            adds_keys = self.bias_k is not None or self.add_zero_attn
+            is_causal = key_padding_mask is None and not need_weights and not adds_keys
             if not is_causal:
                 attn_mask = torch.ones(q.shape[1], keys, dtype=torch.bool, device=q.device).triu(1)
         else:
@@ -86,11 +92,11 @@ class MultiheadAttention(Complexified, nn.MultiheadAttention):
             q, k = (torch.view_as_real(x).flatten(-2) for x in (q, k))
             scores = (q * self.head_dim**-0.5) @ k.mT
             weights = F.dropout((scores if mask is None else scores + mask).softmax(-1), dropout)
-            out = weights.to(q.dtype) @ v
+            out = on_channels(weights.to(q.dtype).matmul, v, -1)
             weights = weights.mean(1) if average_attn_weights else weights
             weights = weights if batched else weights.squeeze(0)
         else:
-            out = F.scaled_dot_product_attention(q, k, v, mask, dropout, is_causal)
+            out = _attend(q, k, v, mask, dropout, is_causal)
         out = self.out_proj(out.transpose(1, 2).flatten(2))
         if not batched:
             return out.squeeze(0), weights

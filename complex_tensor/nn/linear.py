@@ -6,6 +6,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from complex_tensor._core.tensor import part_dtype_of
+from complex_tensor.nn import functional
 from complex_tensor.nn.module import Complexified, uniform_
 
 
@@ -52,6 +53,9 @@ class ConvTranspose3d(_LinearMap, nn.ConvTranspose3d):
 class Bilinear(_LinearMap, nn.Bilinear):
     """``x₁ᵀ weight x₂ + bias``, with no conjugate."""
 
+    def forward(self, input1: Tensor, input2: Tensor) -> Tensor:
+        return functional.bilinear(input1, input2, self.weight, self.bias)
+
     def reset_parameters(self) -> None:
         for parameter in self.parameters():
             uniform_(parameter, self.weight.shape[1] ** -0.5)
@@ -71,3 +75,7 @@ class Embedding(Complexified, nn.Embedding):
         if _weight is not None:
             self.weight.detach().copy_(_weight.detach())
         self.weight.requires_grad_(not _freeze)
+
+    def forward(self, input: Tensor) -> Tensor:
+        settings = (self.padding_idx, self.max_norm, self.norm_type, self.scale_grad_by_freq)
+        return functional.embedding(input, self.weight, *settings)

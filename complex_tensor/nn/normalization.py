@@ -5,6 +5,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from complex_tensor.diffusion.norms import default_rms_eps, group_norm, layer_norm, rms_norm
+from complex_tensor.nn import functional
 from complex_tensor.nn.module import Complexified, complex_zeros
 
 
@@ -45,9 +46,12 @@ class _InstanceNorm(_Norm):
     """``group_norm`` with a group for each channel. ``running_var`` is the mean square modulus."""
 
     eps: float
+    momentum: float | None
+    track_running_stats: bool
     weight: Any
     bias: Any
     running_mean: Any
+    running_var: Any
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -58,7 +62,9 @@ class _InstanceNorm(_Norm):
 
     def _apply_instance_norm(self, input: Tensor) -> Tensor:
         if self.running_mean is not None:
-            return super()._apply_instance_norm(input)  # type: ignore[misc, operator]
+            state = (self.running_mean, self.running_var, self.weight, self.bias)
+            own = self.training or not self.track_running_stats
+            return functional.instance_norm(input, *state, own, self.momentum or 0.0, self.eps)
         return group_norm(
             input, input.shape[1], self.weight, self.bias, self.eps, whiten=self.whiten
         )

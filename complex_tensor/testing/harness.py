@@ -113,8 +113,12 @@ class Report:
         try:
             yield
         except Exception as error:
-            first_line = str(error).strip().partition("\n")[0]
-            self.fail(name, f"raised {type(error).__name__}: {first_line}")
+            self.fail(name, _raised(error))
+
+
+def _raised(error: Exception) -> str:
+    first_line = str(error).strip().partition("\n")[0]
+    return f"raised {type(error).__name__}: {first_line}"
 
 
 def check(
@@ -230,7 +234,11 @@ def _compare(
     label, tolerance = _label(precision), TOLERANCE[precision]
     ours = Call.of(function, inputs, varied)
     native = Call.of(oracle, {name: exact(x) for name, x in inputs.items()}, varied)
-    expected = native.function(*native.tensors)
+    try:
+        expected = native.function(*native.tensors)
+    except Exception as cause:
+        report.fail(label, f"{_raised(cause)} (on native tensors: pass an oracle= that takes them)")
+        return
     subclass = any(isinstance(x, ComplexTensor) for x in inputs.values())
 
     def record(what: str, error: float, limit: float) -> None:

@@ -142,6 +142,20 @@ def test_losses(device, layout, name, reduction):
     assert torch.autograd.gradcheck(layer, (ours(z, layout), w), fast_mode=True)
 
 
+@pytest.mark.parametrize("order", [1.0, 2.0])
+def test_an_embedding_limits_the_rows_that_it_reads(device, order):
+    table = randn(4, 3, device=device).sgn() * torch.tensor([[2], [0.1], [3], [4]], device=device)
+    layer = nn.Embedding.from_pretrained(table, freeze=False, max_norm=1.5, norm_type=order)
+    indices = torch.tensor([[2, 1], [2, 0]], device=device)
+    expected = table.clone()
+    expected[[0, 2]] = table[[0, 2]].sgn() * 1.5 / 3 ** (1 / order)
+    found = layer(indices)
+    assert_matches(found, expected[indices])
+    assert_matches(layer.weight, expected)
+    found.real.sum().backward()
+    assert layer.weight.grad.real[:, 0].tolist() == [1, 1, 2, 0]
+
+
 def times(a, b):
     return torch.complex(a.real * b.real, a.imag * b.imag)
 

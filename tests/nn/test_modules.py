@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from complex_tensor import ComplexTensor, nn
+from complex_tensor.testing import check
 from tests.diffusion.test_norms import assert_matches, exact, make
 from tests.nn import test_definitions
 
@@ -104,6 +105,19 @@ def test_only_batch_norm_mixes_samples(device, name):
     after = exact(seeded(module, inputs).detach())
     assert torch.equal(before[0], after[0]) != name.startswith("BatchNorm")
     assert not torch.equal(before[1:], after[1:])
+
+
+@pytest.mark.parametrize("name", [name for name in LAYERS if "Dropout" not in name])
+def test_check_takes_a_layer_with_no_oracle(name):
+    """It then runs the layer on native inputs and parameters."""
+    check(LAYERS[name][0](), *inputs_of(name, "cpu"), forward_only=True)
+
+
+def test_check_takes_the_other_paths_of_layers():
+    z = make("interleaved", (1, 2, 2), "cpu", torch.float32)
+    check(nn.MultiheadAttention(2, 1, bias=False), z, z, z, modes=["reverse"])
+    check(nn.InstanceNorm1d(2, track_running_stats=True), z, modes=["reverse"])
+    check(nn.Embedding(3, 2, padding_idx=0), torch.tensor([1, 2, 1]), modes=["reverse"])
 
 
 @pytest.mark.parametrize("name", LAYERS)
@@ -256,3 +270,14 @@ def zeros(*shape):
 def test_bad_input(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_causal_attention_can_be_traced():
+    layer = nn.MultiheadAttention(4, 2, batch_first=True).requires_grad_(False)
+    first, second = (make("interleaved", TOKENS, "cpu", torch.float32) for _ in range(2))
+    traced = torch.jit.trace(
+        lambda x: layer(x, x, x, need_weights=False, is_causal=True)[0], first, check_trace=False
+    )
+    later = torch.ones(4, 4, dtype=torch.bool).triu(1)
+    assert_matches(traced(second), exact(layer(second, second, second, attn_mask=later)[0]))

@@ -190,3 +190,10 @@ def test_a_module_is_checked_with_its_parameters_and_keeps_its_state():
     check(model[0], z, oracle=lambda z, weight: z @ weight.T)
     with pytest.raises(CheckError, match="the gradient of weight"):
         check(model[0], z, oracle=lambda z, weight: z @ (2 * weight - weight.detach()).T)
+
+
+def test_a_function_that_native_tensors_refuse_asks_for_an_oracle():
+    pool, z = torch.nn.AvgPool1d(2), torch.randn(1, 2, dtype=torch.complex128)
+    with pytest.raises(CheckError, match="on native tensors: pass an oracle="):
+        check(pool, z, forward_only=True)
+    check(pool, z, oracle=lambda z: z.mean(1, keepdim=True), modes=["reverse"])
