@@ -23,13 +23,22 @@ CALLS = 4
 """Function modes and ``jit.trace``."""
 RECORDING = 8
 
-# Their bindings take the arguments of every overload in the same order, with the same meaning.
-_BOUND_FUNCTIONS = """_conj _fft_c2c abs add addmm angle baddbmm bmm cat clone conj_physical
-constant_pad_nd cumprod cumsum div exp flip gather index_add mean mm mul mv neg prod roll sgn
-sigmoid stack sub sum tanh tril vdot view_as_complex view_as_real where
-zeros_like""".split()  # noqa: SIM905
-_BOUND_METHODS = ("add_", "addcmul_", "copy_", "div_", "mul_", "sigmoid_", "sub_", "zero_")
-_BOUND_OVERLOADS = ("add.out", "div.out", "mul.out", "neg.out", "pow.Tensor_Scalar", "sub.out")
+# Their bindings take the arguments of the named overload, or else of all but those with `out` or a
+# `Scalar`, in the same order and with the same meaning.
+_BINDINGS = {
+    torch: """_conj _conj_physical _fft_c2c abs add addmm angle baddbmm bmm cat clone conj_physical
+    constant_pad_nd cumprod cumsum div exp flip gather index_add mean mm mul mv neg prod roll sgn
+    sigmoid stack sub sum tanh tril vdot view_as_complex view_as_real where zeros_like
+    add.out div.out mul.out neg.out pow.Tensor_Scalar sub.out var_mean.correction""",
+    Tensor: "add_ addcmul_ copy_ div_ mul_ normal_ sigmoid_ sub_ tanh_ zero_ to.dtype",
+    torch._C._nn: "reflection_pad1d reflection_pad2d replication_pad1d replication_pad2d",
+    torch._C._linalg: "linalg_vector_norm",  # type: ignore[attr-defined]
+}
+_BOUND = {
+    name: getattr(owner, name.partition(".")[0])
+    for owner, names in _BINDINGS.items()
+    for name in names.split()
+}
 
 _transforms_are_active = torch._C._are_functorch_transforms_active
 _function_mode_is_enabled = torch._C._is_torch_function_mode_enabled
@@ -115,14 +124,10 @@ def function_mode_goes_first() -> bool:
 
 def quickest_form(op: torch._ops.OpOverload) -> Callable[..., Any]:
     """A callable that does what ``op`` does. Torch's generated bindings parse arguments faster."""
-    name = op._opname
-    if op.namespace == "aten" and op.__name__ in _BOUND_OVERLOADS:
-        return getattr(torch, name)
-    if op.namespace != "aten" or op._overloadname.endswith(("out", "Scalar")):
+    if op.namespace != "aten":
         return op._op
-    if name in _BOUND_FUNCTIONS:
-        return getattr(torch, name)
-    return getattr(Tensor, name) if name in _BOUND_METHODS else op._op
+    is_usual = not op._overloadname.endswith(("out", "Scalar"))
+    return _BOUND.get(op.__name__) or (is_usual and _BOUND.get(op._opname)) or op._op
 
 
 def has_memory(tensor: Tensor) -> bool:

@@ -278,7 +278,7 @@ class Recording(Onlooker):
             raise Unrepeatable
         arguments = [*map(self._argument, args)]
         arguments += [f"{name}={self._argument(x)}" for name, x in kwargs.items()]
-        name = self.constant(quickest_form(op) if call is op else call)
+        name = self.constant(quickest_form(op) if call is op else as_rule(quickest_form(op)))
         line = f"{name}({', '.join(arguments)})"
         written = written_tensors(op, args, kwargs)
         self._written.update(self._lineage(self._slot_of(x))[-1] for x in written)

@@ -6,6 +6,7 @@ import pickle
 
 import pytest
 import torch
+import torch.nn.functional as F
 from torch.multiprocessing.reductions import StorageWeakRef
 
 import complex_tensor
@@ -196,3 +197,23 @@ def test_generated_look_ups_find_the_record_of_each_signature(layout, monkeypatc
             patch.setattr(replay, "describe", None)
             found = [replayer.call(None, None, *each) for each in calls]
         assert list(map(repr, found)) == list(map(repr, expected))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda z: F.pad(z, (1, 2), "reflect"),
+        lambda z: F.pad(z, (1, 2, 0, 1), "replicate"),
+        lambda z: torch.linalg.vector_norm(z, 3, (0, 2), keepdim=True),
+        lambda z: z.var(1, correction=0, keepdim=True),
+        lambda z: z.var(),
+        lambda z: z.sigmoid().tanh_(),
+        lambda z: z**2 - z * z.conj(),
+        lambda z: torch.baddbmm(z[:, :, :3], z, z.mH, beta=2j, alpha=0.5),
+        lambda z: z.index_add(1, torch.tensor([2, 0, 0]), z, alpha=2),
+    ],
+)
+def test_records_pass_their_arguments_to_torchs_bindings(layout, call):
+    for _ in CALLS:
+        native = randn(2, 3, 4)
+        assert_matches(call(ours(native, layout)), call(native))
