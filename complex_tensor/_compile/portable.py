@@ -1,7 +1,8 @@
 """Stand-ins, in exported graphs, for the real ops of our formulas that ONNX lacks or gets wrong."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -54,6 +55,22 @@ def _overlap_add(frames: Tensor, shape: list[Any], dim: int, size: int, step: in
     return blank.scatter_add(-1, places.expand(values.shape), values).movedim(-1, dim).contiguous()
 
 
+def _roll(x: Tensor, shifts: Sequence[Any], dims: Sequence[int] = ()) -> Any:
+    """ONNX's exporter takes only fixed shifts, which ``fftshift`` of a dynamic length lacks."""
+    if not dims or all(isinstance(shift, int) for shift in shifts):
+        return NotImplemented
+    for shift, dim in zip(shifts, dims, strict=True):
+        places = torch.arange(x.shape[dim], device=x.device) - shift
+        x = x.index_select(dim, places % places.new_ones(()).mul(x.shape[dim]))
+    return x
+
+
+def _half_turn(sign: int, x: Tensor, dim: Sequence[int] | None = None) -> Tensor:
+    """``fftshift`` or its inverse, which export would keep whole, with the roll unseen."""
+    dims = list(range(x.dim()) if dim is None else dim)
+    return x.roll([sign * (x.shape[d] // 2) for d in dims], dims)
+
+
 def _for_floats(function: Callable[..., Tensor]) -> Callable[..., Any]:
     """A module's own calls, which may promote their operands, stay as they are."""
 
@@ -69,7 +86,10 @@ def _for_floats(function: Callable[..., Tensor]) -> Callable[..., Any]:
 PORTABLE: Decompositions = {
     aten.atan2.default: _for_floats(_atan2),
     aten.copysign.Tensor: _for_floats(_copysign),
+    aten.fft_fftshift.default: partial(_half_turn, 1),
+    aten.fft_ifftshift.default: partial(_half_turn, -1),
     aten.hypot.default: _for_floats(_hypot),
     aten.log1p.default: _for_floats(_log1p),
+    aten.roll.default: _roll,
     aten.unfold_backward.default: _overlap_add,
 }

@@ -194,6 +194,20 @@ def test_an_inverse_stft_in_onnxruntime():
     torch.testing.assert_close(run_in_onnxruntime(program, *inputs), [Filter()(*inputs)])
 
 
+class Shifts(nn.Module):
+    def forward(self, z):
+        return torch.fft.fftshift(z), torch.fft.ifftshift(z.real, 1), z.roll(-3 * z.shape[0], 1)
+
+
+def test_shifts_of_a_dynamic_length_in_onnxruntime():
+    shapes = [dict.fromkeys((0, 1), torch.export.Dim.DYNAMIC)]
+    program = export(Shifts(), (randn(4, 6, dtype=torch.complex64),), dynamic_shapes=shapes)
+    assert_real_aten(program)
+    z = randn(3, 7, dtype=torch.complex64)
+    expected = [torch.view_as_real(x) if x.is_complex() else x for x in Shifts()(z)]
+    torch.testing.assert_close(run_in_onnxruntime(program, torch.view_as_real(z)), expected)
+
+
 def test_make_fx_traces_or_raises():
     def built_inside(x):
         return (ComplexTensor(x, 2 * x) * 1j).exp().abs()
