@@ -58,7 +58,8 @@ class Block:
         loads, stores = (x.innermost() not in (self.dim, None) for x in ends)
         self.across, self.stores_across = loads, stores
         self.batch = self._merge_batch(shape, tensors[0] if loads else tensors[-1])
-        self.tiling = choose_tiling(self.points, loads or stores, shared_memory)
+        is_busy = len(transforms_in(steps)) > 1 and all(x.dtype.itemsize == 2 for x in ends)
+        self.tiling = choose_tiling(self.points, loads or stores, shared_memory, is_busy)
         self.radix = self.tiling.radices[0]
         """That of the stage whose places ``v`` has."""
         self.in_pairs = self.halved and isinstance(first, FromReal)

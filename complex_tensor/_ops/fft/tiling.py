@@ -120,8 +120,9 @@ def _line_tiling(points: int) -> Tiling:
     )
 
 
-def choose_tiling(points: int, across: bool, shared_memory: int) -> Tiling:
-    """``across`` says that neighbours in memory belong to different lines."""
+def choose_tiling(points: int, across: bool, shared_memory: int, is_busy: bool = False) -> Tiling:
+    """``across`` says that neighbours in memory belong to different lines, and ``is_busy`` that
+    the arithmetic takes longer than the memory."""
     tiling = _line_tiling(points)
     if across:
         lines = 16 if points <= 512 else 8
@@ -131,6 +132,9 @@ def choose_tiling(points: int, across: bool, shared_memory: int) -> Tiling:
         while lines > 1 and (lines * points > room or lines * tiling.threads > 1024):
             lines //= 2
         return tiling._replace(lines=lines)
+    if is_busy and tiling.threads == 256 and 2 * tiling.elements <= _LARGEST_RADIX:
+        # A thread's butterflies share twiddles, and fewer warps wait at each barrier.
+        tiling = tiling._replace(threads=tiling.threads // 2)
     least = max(96 // tiling.threads, 1)
     choices = [tiling._replace(lines=n) for n in range(least, max(256 // tiling.threads, 1) + 1)]
     return min(choices, key=lambda t: -t.block % 32 / t.block)

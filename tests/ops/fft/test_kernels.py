@@ -108,6 +108,15 @@ def test_16_bit_parts_are_rounded_once(device, layout, dtype):
         np.testing.assert_allclose(got, wanted, rtol=torch.finfo(dtype).eps / 2, atol=1e-5)
 
 
+def test_a_long_filter_of_16_bit_parts(device, layout):
+    steps = (s.Transform(-1, 4096, True), s.Multiply(0), s.Transform(-1, 4096, False))
+    x, response = (
+        ours(complex_noise(rows, 4096, device=device), layout).cast_parts(torch.bfloat16)
+        for rows in (3, 1)
+    )
+    assert_agrees(FourierChain(steps), x, response, tolerance=2e-3)
+
+
 @pytest.mark.parametrize("samples", [8, 9])
 def test_an_inverse_real_transform_never_reads_the_parts_that_must_be_zero(device, samples):
     spectrum = complex_noise(3, 5, device=device)
