@@ -16,7 +16,7 @@ from complex_tensor._kernels.paths import note_path
 from complex_tensor._kernels.runtime import Launch, forbid_replay, runs_triton
 from complex_tensor._parts.layout import Blank
 
-TILE_ROWS, TILE_DEPTH, WIDEST_TILE, WARPS, STAGES = 128, 32, 64, 4, 3
+TILE_ROWS, WIDEST_TILE, WARPS = 128, 64, 4
 _ENOUGH_PROGRAMS = 512
 _LONGEST_SUM = 64
 """The error of more terms, added one after the other, would be well above an FFT's."""
@@ -70,13 +70,15 @@ def _library_is_quicker(rows: Tensor, table: Tensor) -> bool:
 def _plan(count: int, depth: int, width: int, strides: Sequence[int], device: Any) -> Launch:
     from complex_tensor._ops.modes.triton_kernel import table_product  # Imports Triton.
 
+    units = math.gcd(depth, strides[0], 4), math.gcd(width, strides[1], 4)
+    # Rows that move one number at a time need an address for each, and so a shallower tile.
+    tile_depth, stages = (32, 3) if units[0] > 1 else (16, 4)
     tile_width = min(max(1 << (width - 1).bit_length(), 16), WIDEST_TILE)
     tiles = -(-count // TILE_ROWS) * -(-width // tile_width)
     # Few long rows are cut along their depth, to keep the card busy.
-    steps = -(-depth // TILE_DEPTH)
+    steps = -(-depth // tile_depth)
     busy = min(-(-steps * tiles // _ENOUGH_PROGRAMS), _LONGEST_SUM)
-    span = TILE_DEPTH * max(busy, -(-steps // _ENOUGH_PROGRAMS), 16)
-    units = math.gcd(depth, strides[0], 4), math.gcd(width, strides[1], 4)
-    fixed = (count, depth, width, span, *strides, TILE_ROWS, TILE_DEPTH, tile_width, *units)
+    span = tile_depth * max(busy, -(-steps // _ENOUGH_PROGRAMS), 16)
+    fixed = (count, depth, width, span, *strides, TILE_ROWS, tile_depth, tile_width, *units)
     grid = (tiles, -(-depth // span))
-    return Launch(table_product, device, grid, fixed, num_warps=WARPS, num_stages=STAGES)
+    return Launch(table_product, device, grid, fixed, num_warps=WARPS, num_stages=stages)
