@@ -1,5 +1,6 @@
 """What became of each complex op in one call, and the fix for those that are slow."""
 
+import inspect
 import re
 import traceback
 from collections import Counter
@@ -9,11 +10,13 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
+from types import FrameType
 from typing import Any, NamedTuple
 
 import torch
 from torch.fx import Graph, GraphModule, Node
 
+from complex_tensor._adoption.native_ops import NativeOps
 from complex_tensor._compat.dispatch import (
     OpOverload,
     as_rule,
@@ -29,6 +32,7 @@ from complex_tensor._compile.rewrites import substitute_calls
 from complex_tensor._core.operands import is_complex
 from complex_tensor._core.rule_table import rule_table
 from complex_tensor._core.tensor import ComplexTensor, is_planar
+from complex_tensor._fused.contract import FusedOp
 from complex_tensor._kernels.paths import record_paths
 
 
@@ -65,10 +69,12 @@ class Record:
         self.findings: Counter[Finding] = Counter()
         self.native_ops: list[NativeOp] = []
         self.in_graph = False
+        self.last_call: FrameType | None = None
 
 
 _record: ContextVar[Record] = ContextVar("record")
 _LIBRARIES = tuple(str(Path(path).parent) for path in (torch.__file__, Path(__file__).parent))
+_GENERATED = ("<frozen", "<look-up of a record>")
 _KERNELS = re.compile(r"complex_tensor\.(?!pack|copy_pairs)|aten\.(\w*mm|conv\w*|_scaled_dot\w*)\.")
 
 
@@ -83,7 +89,7 @@ def recording() -> Iterator[Record]:
 
 def _place(frames: list[tuple[str, Any]]) -> str:
     """The innermost of these files and lines that is the user's."""
-    own = [(path, line) for path, line in frames if not path.startswith((*_LIBRARIES, "<frozen"))]
+    own = [(path, line) for path, line in frames if not path.startswith((*_LIBRARIES, *_GENERATED))]
     return f"{Path(own[-1][0]).name}:{own[-1][1]}" if own else ""
 
 
@@ -146,9 +152,11 @@ class RecordingBackend:
 
 
 def _computes(node: Node) -> bool:
-    results = tensors_in(example_of(node))
-    is_new = node.op.startswith("call") and any(x._base is None for x in results)
-    return is_new and any(map(is_complex, tree_leaves(example_of([node, *node.all_input_nodes]))))
+    results, operands = tensors_in(example_of(node)), tensors_in(example_of(node.all_input_nodes))
+    # A result may be a view of a tensor that the call itself made.
+    bases = {id(x if x._base is None else x._base) for x in operands}
+    is_new = node.op.startswith("call") and any(id(x._base) not in bases for x in results)
+    return is_new and any(map(is_complex, (*results, *operands)))
 
 
 def _call_name(node: Node) -> str:
@@ -171,19 +179,41 @@ class EagerOps(OpInterceptor):
         record = _record.get(None)
         if record is not None and not record.in_graph and not op.is_view:
             values = [x for x in tree_leaves((args, kwargs, result)) if is_complex(x)]
-            if values or op.namespace == "complex_tensor":
+            if values:
                 record.findings[_eager_finding(op, values, paths)] += 1
+            elif (call := _call_on_parts()) is not None and call is not record.last_call:
+                record.last_call = call
+                record.findings[Finding(Fate.KERNEL, _name_of(call))] += 1
         return result
+
+
+def _call_on_parts() -> FrameType | None:
+    """The outermost running call of which a dispatch mode sees only the real ops."""
+    codes = (FusedOp.__call__.__code__, NativeOps.__torch_dispatch__.__code__)
+    calls = [
+        each for each, _ in traceback.walk_stack(inspect.currentframe()) if each.f_code in codes
+    ]
+    return calls[-1] if calls else None
+
+
+def _name_of(call: FrameType) -> str:
+    owner = call.f_locals["self"]
+    if isinstance(owner, NativeOps):
+        return str(call.f_locals["op"])
+    kind = re.sub(r"\B(?=[A-Z])", "_", type(owner).__name__).lower()
+    return str(getattr(owner, "function", kind))
 
 
 def _eager_finding(op: OpOverload, values: list[Any], paths: set[str]) -> Finding:
     ours = [z for z in values if isinstance(z, ComplexTensor)]
-    if (ours or not values) and "native" not in paths:
+    if ours and "native" not in paths:
         return Finding(Fate.KERNEL, str(op))
     place = _place([(each.filename, each.lineno) for each in traceback.extract_stack()])
-    if not ours:
+    rule, call = rule_table().get(op), _call_on_parts()
+    in_mode = call is not None and isinstance(call.f_locals["self"], NativeOps)
+    if not (ours or (in_mode and (rule is None or rule.family == "library"))):
         return Finding(Fate.NATIVE, str(op), place=place)
-    if op not in rule_table():
+    if rule is None:
         return Finding(Fate.FALLBACK, str(op), "it has no rule", place)
     if any(is_planar(z) or z.part_dtype.itemsize < 4 for z in ours):
         return Finding(Fate.COPIED, str(op), place=place)

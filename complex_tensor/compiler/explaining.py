@@ -9,34 +9,30 @@ import torch
 from torch import nn
 
 from complex_tensor._compat.dispatch import tree_leaves
+from complex_tensor._compat.modes import current_mode
 from complex_tensor._compat.tracing import prepare_tracing, uncompiled
 from complex_tensor._compile.caching import rules_version
 from complex_tensor._compile.findings import EagerOps, Fate, Finding, RecordingBackend, recording
 from complex_tensor._compile.lowering import NativeOp
 from complex_tensor._core.tensor import ComplexTensor
-from complex_tensor._kernels.paths import record_paths
-
-_CALLS_ON_REAL_TENSORS = {"conv": "convolution", "sdpa": "scaled_dot_product_attention"}
 
 
 def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
     """Call ``fn(*args, **kwargs)`` once, and print how each complex op ran, with the fixes.
 
-    A call with a ``ComplexTensor`` among its arguments or parameters is explained as it runs in
-    eager mode, unless ``fn`` is compiled. Any other is explained as ``complex_tensor.compile``
-    would run it, though no code is generated.
+    A call with a ``ComplexTensor`` among its arguments or parameters, or in
+    ``ComplexTensorMode``, is explained as it runs in eager mode, unless ``fn`` is compiled. Any
+    other is explained as ``complex_tensor.compile`` would run it, though no code is generated.
     """
     if not callable(fn):
         raise TypeError(f"fn must be a function or a module, not {type(fn).__name__}")
-    state = [*fn.parameters(), *fn.buffers()] if isinstance(fn, nn.Module) else []
+    owner = getattr(fn, "__self__", fn)
+    state = [*owner.parameters(), *owner.buffers()] if isinstance(owner, nn.Module) else []
     has_ours = any(isinstance(x, ComplexTensor) for x in tree_leaves((args, kwargs, state)))
-    is_eager = has_ours and uncompiled(fn) is fn
+    is_eager = (has_ours or current_mode() is not None) and uncompiled(fn) is fn
     call = fn if is_eager else _recorded(fn)
-    with recording() as record, record_paths() as paths, EagerOps():
+    with recording() as record, EagerOps():
         call(*args, **kwargs)
-    if is_eager:
-        names = (name for path, name in _CALLS_ON_REAL_TENSORS.items() if path in paths)
-        record.findings.update(Finding(Fate.KERNEL, name) for name in names)
     print("Complex ops in eager mode:" if is_eager else "Complex ops under complex_tensor.compile:")
     lines = [line for fate in Fate for line in _section(fate, record.findings)]
     print("\n".join(lines or ["  none"]))

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import complex_tensor
+from complex_tensor import diffusion
 from tests.compiler.test_lowering import twice
 from tests.helpers import ours, randn
 
@@ -60,6 +61,35 @@ def test_a_compiled_module_with_converted_weights(sections):
     assert "convolution" in sections(module, randn(1, 2, 3))["on"]
     found = sections(torch.compile(module), randn(1, 2, 3))
     assert "complex_tensor.compile" in found["title"] and "conv1d" in found["on"]
+
+
+def test_fused_functions_are_named_in_eager_mode(sections, layout):
+    def block(x):
+        for _ in range(2):
+            x = diffusion.modulate(diffusion.layer_norm(x, (4,)), x[:, 0], x[:, 1])
+        return diffusion.attention(x, x, x)
+
+    found = sections(block, ours(randn(1, 3, 4), layout))
+    assert found["on"].strip() == "row_norm (2), modulate (2), attention"
+
+
+def test_a_layer_with_real_input(sections):
+    layer, x = complex_tensor.nn.Linear(3, 2), torch.randn(3)
+    assert "eager" in sections(layer.forward, x)["title"]
+    assert sections(lambda x: layer(x), x)["on"].split() == ["linear"]
+
+
+def test_views_compute_nothing(sections):
+    assert sections(lambda z: z.mT[0].conj().real, randn(2, 3))["title"].endswith("none\n")
+
+
+@pytest.mark.filterwarnings("ignore::complex_tensor.FallbackWarning")
+def test_a_call_in_the_mode(sections):
+    z = randn(20, 20)
+    with complex_tensor.set_strict(False), complex_tensor.ComplexTensorMode():
+        found = sections(lambda: (z.sin(), torch.linalg.eigvals(z), twice(z)))
+    assert "eager" in found["title"] and "ran" not in found
+    assert "aten.sin" in found["on"] and "linalg_eig" in found["in"] and "twice" in found["fell"]
 
 
 def test_real_code_and_a_bad_argument(sections):
