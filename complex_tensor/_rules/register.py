@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from functools import wraps
 from typing import Any, TypeVar
 
 import torch
@@ -70,6 +71,7 @@ def composite_rule(*ops: OpOverload) -> Callable[[Function], Function]:
     """Register a function written with torch ops, which gets every complex tensor as ours."""
 
     def decorate(function: Function) -> Function:
+        @wraps(function)
         def on_ours(*args: Any, **kwargs: Any) -> Any:
             return function(*tree_map(lifted, args), **kwargs)
 

@@ -1,6 +1,9 @@
 """What runs for an op, gathered from every table that can take it."""
 
+import inspect
 from collections.abc import Callable
+from functools import partial
+from types import FunctionType
 from typing import Any, NamedTuple
 
 from complex_tensor._compat.detours import DETOURS
@@ -46,6 +49,7 @@ def route(op: OpOverload) -> list[Stop]:
 
 
 def _name(function: Callable[..., Any]) -> str:
-    while hasattr(function, "func"):  # a partial, which may only pass the call on
-        function = next((x for x in function.args if hasattr(x, "func")), function.func)  # type: ignore[attr-defined]
+    while isinstance(function := inspect.unwrap(function), partial):  # may only pass the call on
+        passed = (x for x in function.args if isinstance(x, partial | FunctionType))
+        function = next(passed, function.func)
     return f"{function.__module__}.{getattr(function, '__qualname__', type(function).__name__)}"

@@ -1,7 +1,7 @@
 """Sparse operands. A ``ComplexTensor`` is dense, so torch's own kernels take these calls."""
 
 from dataclasses import replace
-from functools import partial
+from functools import partial, wraps
 from typing import Any
 
 import torch
@@ -54,6 +54,7 @@ def with_sparse_operands(rule: Rule) -> Rule:
     if not takes_sparse(op):
         return rule
 
+    @wraps(dense)
     def dense_or_sparse(*args: Any, **kwargs: Any) -> Any:
         if any(map(_is_sparse, args)):
             return _call_sparse(op, *args, **kwargs)

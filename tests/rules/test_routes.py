@@ -26,6 +26,13 @@ def test_the_route_of_a_view():
     assert [kind for kind in kinds if not kind.startswith("interceptor")] == ["replay", "view rule"]
 
 
+@pytest.mark.parametrize(
+    ("op", "file"), [(aten.logcumsumexp.default, "scans"), (aten.mm.default, "products")]
+)
+def test_a_route_looks_through_wrappers(op, file):
+    assert route(op)[-1].code.startswith(f"complex_tensor._rules.{file}.")
+
+
 def test_a_route_names_the_code():
     assert "complex_tensor._rules.functional._resampled" in [
         x.code for x in route(aten.avg_pool2d.default)
