@@ -55,8 +55,8 @@ def _options(arguments: Sequence[str] | None) -> argparse.Namespace:
         prog="python -m benchmarks",
         description="Time ComplexTensor beside native eager, native compiled and the peer. "
         "Exits with 1 if a row raises or gives a wrong result; a missed target is only reported.",
-        epilog=f"groups: {', '.join(report.GROUPS)}, sweep, programs, others, everyday. "
-        f"rows: {', '.join(_aliases())}",
+        epilog=f"groups: {', '.join(report.GROUPS)}, grid, new_lengths, sweep, programs, others, "
+        f"everyday. rows: {', '.join(_aliases())}",
     )
     add = parser.add_argument
     add("rows", nargs="*", metavar="ROW", help="rows, their stems or groups (default: all)")
