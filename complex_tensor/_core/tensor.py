@@ -62,8 +62,9 @@ class _PartsOnFirstRead:
     def __get__(self, z: Any, owner: Any = None) -> Any:
         if z is None:
             return self
-        if z.is_inference() and not torch.is_inference_mode_enabled():
-            with inference_mode(True):
+        # Views of the parts share the wrapper's version counter, which an inference tensor lacks.
+        if z.is_inference() != torch.is_inference_mode_enabled():
+            with inference_mode(z.is_inference()):
                 return z._parts
         return vars(z).setdefault("_parts", z._parts_of_native(z._as_native))
 

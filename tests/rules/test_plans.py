@@ -154,6 +154,18 @@ def test_a_replayed_result_is_a_whole_tensor(layout, use):
         assert_matches(use(z), use(native))
 
 
+@pytest.mark.parametrize("made_in_inference", [False, True])
+def test_a_replayed_result_is_first_read_in_the_other_mode(layout, made_in_inference):
+    with torch.inference_mode(made_in_inference):
+        z, native = _replayed_result(randn(3, 3), layout)
+    with torch.inference_mode(not made_in_inference):
+        assert_matches(z.real, native.real)
+    with torch.inference_mode(made_in_inference):
+        for x in (z, native):
+            x.imag.mul_(2)
+    assert_matches(z, native)
+
+
 def test_casts_follow_their_operands_offset(device, layout):
     native = randn(8, 4, 4, device=device)
     for z, expected in zip(ours(native, layout), native, strict=True):
