@@ -48,6 +48,7 @@ _default_dtype, _in_inference_mode = torch.get_default_dtype, torch.is_inference
 _any_autocast, _AUTOCASTS = torch._C._is_any_autocast_enabled, ("cuda", "cpu")
 dispatch_keys = torch._C._dispatch_keys
 # `(tensor, shape, strides, added offset)` to an alias that autograd does not know as a view.
+# Torch 2.16 takes only plain tuples, and no `torch.Size`.
 reinterpret: Any = torch._C._dynamo.guards._reinterpret_tensor  # type: ignore[attr-defined]
 # `(shape, strides, dtype)` to a new tensor, without the dispatcher.
 allocate_on_cpu: Any = torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-defined]

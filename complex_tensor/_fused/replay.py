@@ -198,8 +198,10 @@ def _wrapper_expression(
     for name in ("_parts", "_as_native", "_parts_of_native"):
         attributes.pop(name, None)
     if (source := recording.native_source(z)) is not None:
-        place = {"shape": parts.shape, "strides": parts.stride(), "offset": parts.storage_offset()}
-        attributes["_parts_of_native"] = partial(caster(parts), **place)
+        shape, strides, offset = tuple(parts.shape), parts.stride(), parts.storage_offset()
+        attributes["_parts_of_native"] = partial(
+            caster(parts), shape=shape, strides=strides, offset=offset
+        )
     else:
         source = recording.reference(parts, anew=base is not None)
     make = recording.constant(wrapper_maker(z, attributes, is_new=base is None))
