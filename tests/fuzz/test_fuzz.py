@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+import complex_tensor
 from tests.fuzz import compare
 from tests.fuzz.compare import Setting, verdict
 from tests.fuzz.programs import draw
@@ -16,6 +17,12 @@ def test_random_programs_match_native(way, count, device):
     verdicts = [verdict(seed, setting) for seed in range(count)]
     assert not "\n\n".join(report for kind, report in verdicts if kind == "mismatch")
     assert sum(kind == "same" for kind, _ in verdicts) > len(verdicts) / 2
+
+
+def test_random_programs_match_native_on_the_cpus_fast_path():
+    with complex_tensor.set_real_kernels(False):
+        verdicts = [verdict(seed, Setting()) for seed in range(120, 200)]
+    assert not "\n\n".join(report for kind, report in verdicts if kind != "same")
 
 
 def test_a_seed_gives_one_program():
