@@ -204,7 +204,9 @@ def _view_dtype(z: ComplexTensor, dtype: torch.dtype) -> Tensor:
             f"view({dtype}) needs memory laid out as a native {z.dtype} tensor's; "
             "call as_interleaved() first"
         )
-    native = torch.view_as_complex(z._parts.movedim(0, -1))
+    pairs = z._parts.movedim(0, -1)
+    # Pairs of bfloat16 would be wrapped again, and only their width matters.
+    native = torch.view_as_complex(pairs.view(torch.half) if pairs.itemsize == 2 else pairs)
     viewed = (native.conj() if z.is_conj() else native).view(dtype)
     return _view_of(z, split(viewed).parts, False) if viewed.is_complex() else viewed
 

@@ -124,3 +124,15 @@ def test_write_to_a_part_of_a_detached_slice(layout):
         return torch.autograd.grad((z * torch.arange(3) * (1 + 2j)).real.sum(), x)[0]
 
     assert gradient(ours(randn(7), layout)).tolist() == [-2, -4]
+
+
+@pytest.mark.skipif(not hasattr(torch, "bcomplex32"), reason="needs torch.bcomplex32")
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.int16, torch.int32])
+def test_pairs_of_bfloat16_are_viewed_as_another_dtype(dtype):
+    native = randn(2, 4)
+    z = ours(native, "interleaved").cast_parts(torch.bfloat16)
+    expected = view_as_real(native).bfloat16().flatten(1).view(dtype)
+    for _ in range(4):
+        assert torch.equal(z.view(dtype), expected)
+    z.view(dtype).zero_()
+    assert not view_as_real(z).any()
