@@ -186,6 +186,7 @@ class ComplexTensor(Protocols):
         return stored_data.__get__(self)
 
     @data.setter
+    @never_compile
     def data(self, value: Tensor) -> None:
         if not isinstance(value, Tensor) or not value.is_complex():
             raise TypeError(f"data must be a complex tensor, not {describe(value)}")

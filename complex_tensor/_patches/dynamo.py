@@ -2,16 +2,20 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partialmethod
+from functools import cache, partialmethod
+from importlib import import_module
 from typing import Any
 
 import torch
 
+from complex_tensor._compat.imports import when_imported
 from complex_tensor._compat.inductor import BACKEND_NAME
-from complex_tensor._compat.patching import TRACING
-from complex_tensor._core.tensor import ComplexTensor
+from complex_tensor._compat.patching import TENSORS, TRACING
+from complex_tensor._compat.wrapper import shares_storage
+from complex_tensor._core.tensor import ComplexTensor, parts_or_self
 
 _PARTS = {"real": torch.real, "imag": torch.imag, "re": torch.real, "im": torch.imag}
+_BUILTINS = "torch._dynamo.variables.builtin"
 _TESTS = "tests/compiler/test_subclass.py::"
 
 
@@ -44,21 +48,35 @@ def _trace_getters() -> None:
 
 def _is_ours_to_trace(target: Any, name: str, tracer: Any) -> bool:
     if isinstance(target, ComplexTensor):
-        return name in _PARTS
+        return name in _PARTS or name == "data"
     # Torch cannot trace a part of a conjugated native input that was written to.
     native = isinstance(target, torch.Tensor) and target.is_complex() and not target.is_conj()
     backend = getattr(tracer.output.compiler_fn, "_compiler_name", None)
-    return native and backend == BACKEND_NAME and name in ("real", "imag")
+    return native and backend == BACKEND_NAME and name in ("real", "imag", "data")
 
 
-@TRACING.patch(
-    "torch._dynamo.variables.builtin.BuiltinVariable.call_function",
-    test=_TESTS + "test_assignments_to_parts_land_in_order",
-)
-def _trace_setters() -> None:
-    """At `z.imag = x` Dynamo would break the graph, or put the write off until after it."""
-    from torch._dynamo.variables import builtin
+def _set_data(target: Any, value: Any) -> Any:
+    """``z.data -= w`` assigns the memory that ``z`` has already. Any other needs eager mode."""
+    from torch._dynamo.exc import unimplemented
+    from torch._dynamo.variables import ConstantVariable
 
+    def place(z: Any) -> Any:
+        x = parts_or_self(z)
+        return z.is_conj(), x.dtype, x.shape, x.stride(), x.storage_offset()
+
+    is_same = type(value) is type(target) and place(value) == place(target)
+    if not (is_same and shares_storage(parts_or_self(target), parts_or_self(value))):
+        unimplemented(
+            gb_type="Assignment to .data of a complex tensor",
+            context="z.data = value",
+            explanation="A graph cannot give a complex input other memory.",
+            hints=["Write z.data.copy_(value), or assign outside the compiled function."],
+        )
+    return ConstantVariable.create(None)
+
+
+@cache
+def _wrap_setattr(builtin: Any) -> None:
     owner: Any = getattr(builtin, "SetAttrBuiltinVariable", builtin.BuiltinVariable)
     plain_call = owner.call_function
 
@@ -67,12 +85,28 @@ def _trace_setters() -> None:
         if is_setattr and args[1].is_python_constant():
             target, name, value = args[0], args[1].as_python_constant(), args[2]
             if _is_ours_to_trace(_example(target), name, tracer):
+                if name == "data":
+                    return _set_data(_example(target), _example(value))
                 write = "copy_" if value.is_tensor() else "fill_"
                 part = _trace_call(tracer, _PARTS[name], target)
                 return part.call_method(tracer, write, [value], {})
         return plain_call(variable, tracer, args, kwargs)
 
     owner.call_function = call_function
+
+
+@TENSORS.patch(
+    f"{_BUILTINS}.BuiltinVariable.call_function",
+    test=_TESTS + "test_an_assignment_may_be_the_first_thing_compiled",
+)
+def _trace_setters() -> None:
+    """At `z.imag = x` Dynamo would break the graph, or put the write off until after it. It would
+    lose `z.data = w`, or fail on it. Either may come before it has looked at any ComplexTensor."""
+    when_imported(_BUILTINS, _wrap_setattr)
+
+
+# `complex_tensor.compile` needs it for native tensors too.
+TRACING.defer(lambda: _wrap_setattr(import_module(_BUILTINS)))
 
 
 @TRACING.patch(

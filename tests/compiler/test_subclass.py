@@ -1,8 +1,13 @@
 """Plain torch.compile on code that uses ComplexTensor, without Inductor's slow code generation."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 import torch
 
+import complex_tensor
 from complex_tensor import ComplexTensor, nn, to_native
 from tests.compiler.programs import assert_same_step
 from tests.helpers import assert_matches, ours, randn
@@ -75,6 +80,40 @@ def test_assignments_to_parts_land_in_order(layout):
     z, eager = ours(native, layout), ours(native, layout)
     assert_matches(compiled(function)(z, x), function(eager, x))
     assert_matches(z, torch.complex(torch.full_like(x, 2), x).expand(2, 3))
+
+
+def test_an_assignment_may_be_the_first_thing_compiled():
+    script = """
+import torch
+from complex_tensor import ComplexTensor
+z, w = (ComplexTensor(torch.ones(2), x) for x in (torch.ones(2), torch.zeros(2)))
+def replace(z, w):
+    z.data = w
+torch.compile(replace, backend="aot_eager")(z, w)
+assert z.tolist() == [1, 1]
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, cwd=Path(__file__).parents[2])
+
+
+@pytest.mark.parametrize("kind", ["planar", "interleaved", "native"])
+def test_assignments_to_data_land(kind):
+    def replace(z, w):
+        z.data = z.data - w
+        return z * 2
+
+    def update(z, w):
+        z.data -= w
+        return z * 2
+
+    for function in (replace, update):
+        torch.compiler.reset()
+        native, w = randn(2, 3), randn(3)
+        z = torch.nn.Parameter(native.clone() if kind == "native" else ours(native, kind))
+        compiler = complex_tensor.compile if kind == "native" else torch.compile
+        step = compiler(function, backend="aot_eager", fullgraph=function is update)
+        for count in (1, 2):
+            torch.testing.assert_close(to_native(step(z, w)), (native - count * w) * 2)
+            torch.testing.assert_close(to_native(z), native - count * w)
 
 
 @pytest.mark.parametrize("name", ["ReLU", "GELU", "SiLU"])

@@ -273,6 +273,7 @@ def test_bad_input(call, error, message):
 
 
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch has no TorchScript")
 def test_causal_attention_can_be_traced():
     layer = nn.MultiheadAttention(4, 2, batch_first=True).requires_grad_(False)
     first, second = (make("interleaved", TOKENS, "cpu", torch.float32) for _ in range(2))
