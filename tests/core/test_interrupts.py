@@ -52,6 +52,8 @@ def places_that_leak(call):
             return trace
 
         previous = sys.gettrace()
+        # Python 3.12 reports bytecodes only if some frame asked for them before `settrace`.
+        sys._getframe().f_trace_opcodes = True
         sys.settrace(trace)
         try:
             call()

@@ -145,7 +145,8 @@ def shrunk(program, setting):
 
 def verdict(seed, setting, shrinks=True):
     """One of "same", "torch's own" and "mismatch", and for the last two a report."""
-    with warnings.catch_warnings(), complex_tensor.set_strict():
+    without_tf32 = torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
+    with warnings.catch_warnings(), complex_tensor.set_strict(), without_tf32:
         warnings.simplefilter("ignore")
         program = draw(seed)
         found = mismatch(program, setting)
