@@ -25,6 +25,8 @@ from complex_tensor._ops.matmul.real_forms import expand, join_copy
 from complex_tensor._parts.layout import Split
 
 _TILE, _TILE_DEPTH = 128, 64
+MOST_ROWS = 16384
+"""Pieces take twice the memory of their values, so a tall operand is cut a block at a time."""
 
 
 def pays_off(a: Tensor, b: Tensor) -> bool:
@@ -52,15 +54,21 @@ def product_by_pieces(a: Split, b: Split, planar: bool) -> Tensor:
     """The parts of ``a @ b``, for float32 matrices."""
     note_path("pieces")
     rows, columns = a.parts.shape[1], b.parts.shape[2]
+    shape = (2 * rows, columns) if planar else (rows, 2 * columns)
+    out = a.parts.new_empty(shape)
     if planar:
         left = expand(a, b.conj, pairs=True, planar=True, in_pieces=True)
-        right = join_copy(b.parts.mT, pairs=True, in_pieces=True)
-    else:
-        left = join_copy(a.parts, pairs=True, in_pieces=True)
-        columns_of_b = b._replace(parts=b.parts.mT)
-        right = expand(columns_of_b, a.conj, pairs=True, planar=False, in_pieces=True)
-    depth = 2 * a.parts.shape[2]
-    out = left.new_empty((len(left), len(right)), dtype=torch.float32)
+        _multiply(out, left, join_copy(b.parts.mT, pairs=True, in_pieces=True), planar)
+        return out.view(2, rows, columns)
+    right = expand(b._replace(parts=b.parts.mT), a.conj, pairs=True, planar=False, in_pieces=True)
+    for block, target in zip(a.parts.split(MOST_ROWS, 1), out.split(MOST_ROWS), strict=True):
+        _multiply(target, join_copy(block, pairs=True, in_pieces=True), right, planar)
+    return out.view(rows, columns, 2).movedim(-1, 0)
+
+
+def _multiply(out: Tensor, left: Tensor, right: Tensor, planar: bool) -> None:
+    """For a ``planar`` result the right operand has the four pieces, and otherwise the left."""
+    depth = (left.shape[1] + right.shape[1]) // 7
 
     def slices(joined: int, expanded: int, count: int) -> list[Tensor]:
         firsts = (expanded, joined) if planar else (joined, expanded)
@@ -72,7 +80,6 @@ def product_by_pieces(a: Split, b: Split, planar: bool) -> Tensor:
     leading = slices(0, 1, 1)
     strides = (left.stride(0), right.stride(0))
     _leading_launch(out.shape, depth, strides, out.device)((*leading, out))
-    return out.view(2, rows, columns) if planar else out.view(rows, columns, 2).movedim(-1, 0)
 
 
 def _accumulate(out: Tensor, beta: float, alpha: float, left: Tensor, right: Tensor) -> None:

@@ -82,6 +82,14 @@ def test_pieces_of_sizes_that_fill_no_tile(device, layout, sizes):
     assert (found - exact).norm() < 5e-7 * exact.norm()
 
 
+def test_pieces_of_a_tall_operand(device, monkeypatch):
+    monkeypatch.setattr(pieces, "MOST_ROWS", 64)
+    a = operand((150, 32), "interleaved", "columns", False, torch.float32, device)
+    b = operand((32, 12), "planar", "rows", True, torch.float32, device)
+    found, exact = value(Split(pieces.product_by_pieces(a, b, False), True)), value(a) @ value(b)
+    assert (found - exact).norm() < 5e-7 * exact.norm()
+
+
 def test_pieces_keep_infinities_and_nans(device, layout):
     a, b = hard_matrices("normal", 64, device)
     a[0, 3], a[1, 5], b[7, 2] = float("inf"), float("nan"), complex(1, -float("inf"))
