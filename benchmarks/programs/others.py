@@ -15,7 +15,10 @@ def neuralop(small=False):
 
     batch, width, size, modes = (2, 4, 15, 6) if small else (16, 64, 141, 32)
     model = FNO(n_modes=(modes, modes), in_channels=3, out_channels=1, hidden_channels=width)
-    return model, (torch.randn(batch, 3, size, size),), True
+    x = torch.randn(batch, 3, size, size)
+    # It keeps the grid of its first call, which therefore must not lie in a CUDA graph's memory.
+    model.positional_embedding(x)
+    return model, (x,), True
 
 
 class RadarChain(nn.Module):
