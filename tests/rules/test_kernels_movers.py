@@ -123,7 +123,8 @@ def test_an_index_out_of_range_stops_the_kernel():
     program = """
 import torch, complex_tensor
 z = complex_tensor.ComplexTensor(*torch.ones(2, 4, 2**16, device="cuda"))
-print(z[torch.tensor([0, 4], device="cuda")].sum().item())
+z[torch.tensor([0, 4], device="cuda")]
+torch.cuda.synchronize()  # which prints the kernel's message
 """
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert result.returncode and "index out of bounds" in result.stderr
+    assert result.returncode and "index out of bounds" in result.stderr, result.stderr
