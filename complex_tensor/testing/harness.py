@@ -84,6 +84,9 @@ class Case:
     wide: tuple[str, ...] = ()
     #: The part dtype of every result, if that does not follow the inputs.
     result_dtype: torch.dtype | None = None
+    #: About how long one core takes to build its kernels for planar inputs, less those that a
+    #: longer case builds too. It only decides which cases start first.
+    build_seconds: float = 2
 
     def __post_init__(self) -> None:
         if not callable(self.oracle) or self.oracle is self.function:

@@ -1,5 +1,6 @@
 """Run cases in several processes. On a card most of their time goes to compiling kernels."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -21,6 +22,9 @@ Task = tuple[str, str]
 _MOST_JOBS = 32
 # What a process takes, with room to spare: of the host's memory, and of a card's.
 _HOST_BYTES, _CARD_BYTES = 2 * 2**30, 2**30
+# A case's kinds share launchers and some kernels. So the planar one, which builds the most, starts
+# well ahead of the others, and they find those in the cache on disk.
+_URGENCY = {"planar": 1.0, "interleaved": 0.7, "real": 0.5}
 
 
 def default_jobs(tasks: int, device: torch.device) -> int:
@@ -34,6 +38,11 @@ def default_jobs(tasks: int, device: torch.device) -> int:
     return max(1, min(limits))
 
 
+def longest_first(tasks: Sequence[Task]) -> list[Task]:
+    """An order in which processes end together, and seldom build one thing at the same time."""
+    return sorted(tasks, key=lambda task: -CASES[task[0]].build_seconds * _URGENCY[task[1]])
+
+
 def run_tasks(
     tasks: Sequence[Task], device: torch.device, jobs: int
 ) -> Generator[Report, None, None]:
@@ -41,8 +50,7 @@ def run_tasks(
     if jobs == 1:
         yield from (run_case(CASES[name], kind, device) for name, kind in tasks)
         return
-    # The longest first, so that the processes end together.
-    waiting = deque(sorted(tasks, key=lambda task: not CASES[task[0]].fused))
+    waiting = deque(longest_first(tasks))
     context = multiprocessing.get_context("spawn")
     processes: dict[Any, Any] = {}
     busy: dict[Any, Task] = {}
@@ -84,6 +92,8 @@ def run_tasks(
 def _serve(pipe: Connection, device: torch.device) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     torch.set_num_threads(1)
+    # Or each full collection of garbage walks all that importing torch made.
+    gc.freeze()
     ignore_known_warnings()
     with suppress(EOFError, BrokenPipeError):
         while True:

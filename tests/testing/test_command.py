@@ -25,7 +25,7 @@ def test_json_is_alone_on_standard_output():
 
 def test_a_process_that_dies_fails_its_task_alone(monkeypatch):
     # The processes do not know this case, so looking it up ends them.
-    monkeypatch.setitem(CASES, "unknown", dataclasses.replace(CASES["cast"], fused=True))
+    monkeypatch.setitem(CASES, "unknown", CASES["cast"])
     tasks = [("unknown", "real"), ("cast", "real")]
     reports = {x.op: x.failures for x in parallel.run_tasks(tasks, torch.device("cpu"), 2)}
     assert reports == {
@@ -33,6 +33,17 @@ def test_a_process_that_dies_fails_its_task_alone(monkeypatch):
         "cast": [],
     }
     assert multiprocessing.active_children() == []
+
+
+def test_long_builds_start_first_and_the_kinds_of_a_case_apart():
+    tasks = [(case.name, kind) for case in CASES.values() for kind in case.kinds]
+    order = parallel.longest_first(tasks)
+    assert sorted(order) == sorted(tasks)
+    # These take the longest, though no single fused kernel computes them.
+    assert {task for task in tasks if task[0].endswith(".whiten")} <= set(order[:16])
+    for name, kind in tasks:
+        if kind != "planar" and "planar" in CASES[name].kinds:
+            assert order.index((name, "planar")) + 1 < order.index((name, kind))
 
 
 def test_table(capsys, device):

@@ -23,6 +23,7 @@ CASES = [
         _gram,
         kinds=LAYOUTS,
         fused=True,
+        build_seconds=5,
     ),
     Case(
         "einsum.gate",
@@ -31,5 +32,6 @@ CASES = [
         lambda gate, state: (gate[:, :, None] * state[:, None]).sum(2),
         kinds=LAYOUTS,
         fused=True,
+        build_seconds=5,
     ),
 ]

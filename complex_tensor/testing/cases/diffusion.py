@@ -84,6 +84,7 @@ _CONDITIONING = [
         lambda m: {"x": _tokens(m), "scale": m(m.B, m.D), "shift": m(m.B, 1, m.D)},
         oracles.modulate,
         fused=True,
+        build_seconds=4,
     ),
     Case(
         "modulate.per_frame",
@@ -98,6 +99,7 @@ _CONDITIONING = [
         lambda m: {"residual": _tokens(m), "update": _tokens(m), "gate": m(m.B, 1, m.D)},
         lambda residual, update, gate: residual + update * gate,
         fused=True,
+        build_seconds=4,
     ),
     Case(
         "adaln",
@@ -123,6 +125,7 @@ _CONDITIONING = [
         diffusion.sinusoid,
         lambda m: {"t": m(m.L, 2) / 2, "freqs": m(2, m.D) / 2},
         oracles.sinusoid,
+        build_seconds=9,
     ),
     Case(
         "timestep_embedding",
@@ -148,6 +151,7 @@ _NORMS_AND_ATTENTION = [
         _affine,
         oracles.layer_norm,
         fused=True,
+        build_seconds=9,
     ),
     Case(
         "layer_norm.whiten",
@@ -155,14 +159,18 @@ _NORMS_AND_ATTENTION = [
         _affine,
         partial(oracles.layer_norm, whiten=True),
         kinds=LAYOUTS,
+        build_seconds=15,
     ),
-    Case("group_norm", diffusion.group_norm, _groups, oracles.group_norm, fused=True),
+    Case(
+        "group_norm", diffusion.group_norm, _groups, oracles.group_norm, fused=True, build_seconds=8
+    ),
     Case(
         "group_norm.whiten",
         partial(diffusion.group_norm, whiten=True),
         _groups,
         partial(oracles.group_norm, whiten=True),
         kinds=LAYOUTS,
+        build_seconds=15,
     ),
     Case(
         "rms_norm",
@@ -170,6 +178,7 @@ _NORMS_AND_ATTENTION = [
         lambda m: {"x": _tokens(m), "weight": m(m.D)},
         oracles.rms_norm,
         fused=True,
+        build_seconds=8,
     ),
     Case(
         "layer_norm_modulate",
@@ -183,6 +192,7 @@ _NORMS_AND_ATTENTION = [
         },
         oracles.layer_norm_modulate,
         fused=True,
+        build_seconds=10,
     ),
     Case(
         "layer_norm_modulate_select",
@@ -190,6 +200,7 @@ _NORMS_AND_ATTENTION = [
         _selection,
         oracles.layer_norm_modulate_select,
         fused=True,
+        build_seconds=15,
     ),
     Case(
         "layer_norm_modulate_select.residual",
@@ -197,6 +208,7 @@ _NORMS_AND_ATTENTION = [
         lambda m: {**_selection(m), "residual": _tokens(m), "residual_gate": m(m.B, 1, m.D)},
         oracles.layer_norm_modulate_select,
         fused=True,
+        build_seconds=4,
     ),
     Case(
         "attention.self",

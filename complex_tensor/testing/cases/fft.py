@@ -43,6 +43,7 @@ CASES = [
         lambda m: {"x": m(m.B, m.B, m.D), "kernel": m(m.B, m.L)},
         _causal_convolution,
         fused=True,
+        build_seconds=6,
     ),
     Case(
         "apply_filter",
@@ -51,6 +52,7 @@ CASES = [
         _padded_filter,
         fused=True,
         kinds=LAYOUTS,
+        build_seconds=4,
     ),
     Case(
         "centered_fft",

@@ -42,11 +42,11 @@ def _loop(a: Tensor, b: Tensor, initial: Tensor) -> Tensor:
 
 
 CASES = [
-    _native("solve", linalg.solve, sides=True, fused=True),
+    _native("solve", linalg.solve, sides=True, fused=True, build_seconds=3),
     _native("inv", linalg.inv, fused=True),
-    _native("det", linalg.det, fused=True),
-    _native("slogdet", lambda a: linalg.slogdet(a)[1], fused=True),
-    _native("cholesky_solve", _by_cholesky, sides=True),
+    _native("det", linalg.det, fused=True, build_seconds=8),
+    _native("slogdet", lambda a: linalg.slogdet(a)[1], fused=True, build_seconds=3),
+    _native("cholesky_solve", _by_cholesky, sides=True, build_seconds=5),
     _native("solve_triangular", partial(linalg.solve_triangular, upper=True), True, fused=True),
     Case(
         "linear_recurrence",
@@ -55,6 +55,7 @@ CASES = [
         _loop,
         fused=True,
         kinds=LAYOUTS,
+        build_seconds=3,
     ),
     *(
         Case(

@@ -26,6 +26,7 @@ CASES = [
         lambda x, weight, bias: F.conv3d(x, weight, bias, padding=(1, 0, 0)),
         partial(_volume, transposed=False),
         partial(torch.conv3d, padding=(1, 0, 0)),
+        build_seconds=5,
     ),
     Case(
         "conv_transpose3d",
