@@ -115,12 +115,24 @@ def _search(outline: _Outline, limits: Limits) -> tuple[float, tuple[int, ...]]:
         best = min([tile, *moved(tile, 1, 2)], key=cost)
         return tile if best == tile else grown(best)
 
-    tile = grown((1,) * len(ladders))
-    while True:
+    @functools.cache
+    def traded(tile: tuple[int, ...]) -> tuple[int, ...]:
         trades = (grown(x) for less in moved(tile, 0.5, 1) for x in [less, *moved(less, 1, 2)])
-        if (best := min([tile, *trades], key=cost)) == tile:
-            return cost(tile), tile
-        tile = best
+        best = min([tile, *trades], key=cost)
+        return tile if best == tile else traded(best)
+
+    tile = min((traded(grown(x)) for x in _starts(outline) if cost(x) < math.inf), key=cost)
+    return cost(tile), tile
+
+
+def _starts(outline: _Outline) -> Iterator[tuple[int, ...]]:
+    """The least tile, and those that hold the tensors' short innermost dims whole.
+
+    Small steps do not lead there, since most extents on the way divide such a dim badly.
+    """
+    inner = {at for run in outline.runs for at in run[:1] if outline.sizes[at] <= _SHORT}
+    options = ((1, size) if at in inner else (1,) for at, size in enumerate(outline.sizes))
+    return itertools.product(*options)
 
 
 def count_tiles(roles: Sequence[int], sizes: Sequence[int], tile: Sequence[int]) -> tuple[int, int]:

@@ -215,6 +215,7 @@ def backward(
     ``sums`` of grad and ``crosses`` of grad·conj n add up to the gradients of bias and weight.
     ``weighted`` and ``alongs`` are the same sums of h.
     """
+    DROP: tl.constexpr = "evict_first" if SUM and APPLY else ""
     box = _box(sizes, SUM)
     start, end = box[4], box[5]
     mean_re, mean_im, inverse = _load_record(statistics, box, sizes, CHANNELS)
@@ -251,13 +252,13 @@ def backward(
         tiles = tl.cdiv(end - start, POSITIONS)
         for tile in range(tiles):
             at = start + (tiles - 1 - tile) * POSITIONS
-            x_re, x_im = _load(x, box, at, LAST, CHANNELS, POSITIONS, WIDE)
-            g_re, g_im = _load(grad, box, at, LAST, CHANNELS, POSITIONS, WIDE)
+            x_re, x_im = _load(x, box, at, LAST, CHANNELS, POSITIONS, WIDE, DROP)
+            g_re, g_im = _load(grad, box, at, LAST, CHANNELS, POSITIONS, WIDE, DROP)
             if weight is not None:
                 g_re, g_im = times(g_re, g_im, weight_re, -weight_im, weight[4])
             g_re = (g_re - common_re - (x_re - mean_re) * slope) * inverse
             g_im = (g_im - common_im - (x_im - mean_im) * slope) * inverse
-            _store(grad_x, box, at, g_re, g_im, LAST)
+            _store(grad_x, box, at, g_re, g_im, LAST, DROP)
 
 
 @triton.jit
