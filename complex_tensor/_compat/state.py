@@ -43,6 +43,10 @@ with_views_replayed = partial(
     with_setting, torch._C._is_view_replay_enabled, torch._C._set_view_replay_enabled, True
 )
 """Autograd rebuilds the views that the function takes by their ops, and not by their strides."""
+on_this_thread = partial(
+    with_setting, torch._C._is_multithreading_enabled, torch._C._set_multithreading_enabled, False
+)
+"""Autograd runs the function's backward passes without its threads for devices."""
 
 
 def under_mode(mode: Any, function: Callable[..., Any], /, *args: Any) -> Any:

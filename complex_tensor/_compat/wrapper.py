@@ -17,7 +17,7 @@ from complex_tensor._compat.dispatch import (
     TorchDispatchMode,
     never_compile,
 )
-from complex_tensor._compat.patching import TENSORS
+from complex_tensor._compat.patching import ON_A_GPU, TENSORS
 from complex_tensor._compat.state import under_mode
 
 Wrapper = TypeVar("Wrapper", bound=Tensor)
@@ -52,6 +52,8 @@ def make_wrapper(
     """
     if TENSORS.pending:
         TENSORS.require()
+    if ON_A_GPU.pending and parts.is_cuda:
+        ON_A_GPU.require()
     is_real = type(parts) is Tensor
     keys = INTERCEPT_KEYS | NARROW_KEYS if parts.itemsize == 2 else INTERCEPT_KEYS
     if is_real and takes_detours(parts, conj):

@@ -21,7 +21,8 @@ from complex_tensor._ops.norms.plan import (
 _ENTRIES = 4096
 # Real numbers in a tile, the warps that hold it, and programs per multiprocessor, when split.
 TILE, WARPS, WAVES = 4096, 8, 4
-# The same for a program that owns a group, and the most bytes of a group that the cache keeps.
+# The same for a program that owns a group, for each tensor that it reads, and the most bytes of a
+# group that the cache keeps.
 WHOLE_TILE, WHOLE_WARPS, WHOLE_BYTES = 8192, 16, 1 << 19
 
 
@@ -71,7 +72,7 @@ def _share_out(
         large = group_bytes > 32768
         # By measurement, a program that reads a single run of memory does better with fewer warps.
         single_run = held == 1 and storage != Storage.PLANAR
-        tile, warps = (WHOLE_TILE, WHOLE_WARPS // (1 + single_run)) if large else (2048, 4)
+        tile, warps = (WHOLE_TILE * held, WHOLE_WARPS // (1 + single_run)) if large else (2048, 4)
     else:
         tile, warps = TILE, WARPS
         across = 64 if last else max(1, tile // parts // held // power_of_two(positions))
