@@ -32,6 +32,11 @@ def needs_autograd(*tensors: Tensor) -> bool:
     return forward_ad._current_level >= 0 or in_transform()
 
 
+def bare_apply(function: Any) -> Callable[..., Any]:
+    """``function.apply`` without its Python, for calls in which ``torch.func`` has no part."""
+    return super(torch.autograd.Function, function).apply
+
+
 def in_forward_mode() -> bool:
     return forward_ad._current_level >= 0
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.overrides import handle_torch_function
 
-from complex_tensor._compat.autograd import is_transformed
+from complex_tensor._compat.autograd import bare_apply, is_transformed
 from complex_tensor._compat.dispatch import OpOverload
 from complex_tensor._compat.eager import (
     MODES,
@@ -172,7 +172,7 @@ class _Call(Constant):
             if not (torch.is_grad_enabled() and any(needed)):
                 return self.results(self.launch(tensors))
             if (reads := op.reads(needed, self.outputs)) is not None:
-                return _Launched.apply((self, reads), *tensors)
+                return _apply_launched((self, reads), *tensors)
         if op._launches:
             note_path("torch")
         return op.plain(self.form, *tensors)
@@ -249,4 +249,5 @@ class _Launched(torch.autograd.Function):
             return None, *plain_gradients(partial(call.op.plain, call.form), tensors, needed, grads)
 
 
+_apply_launched = bare_apply(_Launched)
 _bindings = Replayer(below_autograd=True)

@@ -55,8 +55,9 @@ def _register(op: OpOverload) -> None:
 
 def _is_worth_fusing(op: OpOverload, operands: tuple[Any, ...]) -> bool:
     """A fused op takes more host time than one of torch's, and less than three."""
-    if not all(isinstance(x, Tensor) and runtime.runs_triton(x.device) for x in operands):
-        return False
+    for x in operands:
+        if not (isinstance(x, Tensor) and runtime.runs_triton(x.device)):
+            return False
     # A checkpoint pairs what two runs save by its order, and only one of them may be watched.
     if saved_tensors_are_hooked():
         return False

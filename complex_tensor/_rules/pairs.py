@@ -13,6 +13,7 @@ from torch import Tensor
 
 from complex_tensor._compat.autograd import (
     allow_writes,
+    bare_apply,
     base_of,
     current_node,
     in_transform,
@@ -64,6 +65,9 @@ class _ViewAsReal(torch.autograd.Function):
         return torch.view_as_real(tangent)
 
 
+_apply_view_as_real = bare_apply(_ViewAsReal)
+
+
 @intercept(aten.view_as_real.default)
 def _differentiable_view_as_real(proceed: Callable[..., Tensor], z: Tensor) -> Tensor:
     if PAIRS.pending and isinstance(z, ComplexTensor) and not z._has_native_memory():
@@ -72,7 +76,7 @@ def _differentiable_view_as_real(proceed: Callable[..., Tensor], z: Tensor) -> T
     if not recorded or not isinstance(z, ComplexTensor) or in_transform():
         return proceed(z)
     _note_memory(base_of(z))
-    pairs = _ViewAsReal.apply(z, proceed)
+    pairs = _apply_view_as_real(z, proceed)
     allow_writes(pairs, z)
     return pairs
 

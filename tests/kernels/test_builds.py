@@ -5,6 +5,7 @@ import torch
 
 from complex_tensor import diffusion
 from complex_tensor._kernels import runtime
+from complex_tensor._ops.matmul.real import summed_products
 from tests.helpers import ours, randn
 
 builds = pytest.importorskip("tests.kernels.builds", reason="needs Triton")
@@ -26,6 +27,12 @@ def test_builds_for_every_card(name):
     z = ours(randn(*shape), "interleaved").cast_parts(torch.bfloat16)
     kernels = builds.for_every_card(lambda: function(z))
     assert all("sm_90" in kernel.asm["ptx"] for kernel in kernels)
+
+
+@pytest.mark.parametrize("depth", [1024, 1025])
+def test_the_largest_tile_of_a_real_product_builds_for_every_card(depth):
+    x = torch.empty(2, 128, depth)
+    assert builds.for_every_card(lambda: summed_products(x, x.mT, (128, 128)))
 
 
 def transpose(source, target, SIZE: tl.constexpr):

@@ -53,22 +53,21 @@ def pays_off(a: Tensor, b: Tensor) -> bool:
 def product_by_pieces(a: Split, b: Split, planar: bool) -> Tensor:
     """The parts of ``a @ b``, for float32 matrices."""
     note_path("pieces")
-    rows, columns = a.parts.shape[1], b.parts.shape[2]
+    (_, rows, depth), columns = a.parts.shape, b.parts.shape[2]
     shape = (2 * rows, columns) if planar else (rows, 2 * columns)
     out = a.parts.new_empty(shape)
     if planar:
         left = expand(a, b.conj, pairs=True, planar=True, in_pieces=True)
-        _multiply(out, left, join_copy(b.parts.mT, pairs=True, in_pieces=True), planar)
+        _multiply(out, left, join_copy(b.parts.mT, pairs=True, in_pieces=True), 2 * depth, planar)
         return out.view(2, rows, columns)
     right = expand(b._replace(parts=b.parts.mT), a.conj, pairs=True, planar=False, in_pieces=True)
     for block, target in zip(a.parts.split(MOST_ROWS, 1), out.split(MOST_ROWS), strict=True):
-        _multiply(target, join_copy(block, pairs=True, in_pieces=True), right, planar)
+        _multiply(target, join_copy(block, pairs=True, in_pieces=True), right, 2 * depth, planar)
     return out.view(rows, columns, 2).movedim(-1, 0)
 
 
-def _multiply(out: Tensor, left: Tensor, right: Tensor, planar: bool) -> None:
+def _multiply(out: Tensor, left: Tensor, right: Tensor, depth: int, planar: bool) -> None:
     """For a ``planar`` result the right operand has the four pieces, and otherwise the left."""
-    depth = (left.shape[1] + right.shape[1]) // 7
 
     def slices(joined: int, expanded: int, count: int) -> list[Tensor]:
         firsts = (expanded, joined) if planar else (joined, expanded)

@@ -146,3 +146,35 @@ def add_leading(
             total += run
             run = tl.zeros_like(total)
     tl.store(out, total + run, inside)
+
+
+@triton.jit
+def multiply_real(
+    left, right, out, one, batch, count, depth, width, span,
+    left_step, row_step, right_step, depth_step, width_step,
+    ROWS: tl.constexpr, DEPTH: tl.constexpr, WIDTH: tl.constexpr,
+    ROW_UNIT: tl.constexpr, WIDTH_UNIT: tl.constexpr,
+):  # fmt: skip
+    """Program (i, s) sums the ``s``-th ``span`` of the depth for a tile of ``out[s]``."""
+    # These change no value. Triton knows only multiples of 16, and else moves one number at a time.
+    if ROW_UNIT > 1:
+        depth, row_step = depth // ROW_UNIT * ROW_UNIT, row_step // ROW_UNIT * ROW_UNIT
+        left_step = left_step // ROW_UNIT * ROW_UNIT
+    if WIDTH_UNIT > 1:
+        width, depth_step = width // WIDTH_UNIT * WIDTH_UNIT, depth_step // WIDTH_UNIT * WIDTH_UNIT
+    across, down = tl.cdiv(width, WIDTH), tl.cdiv(count, ROWS)
+    matrix = (tl.program_id(0) // across // down).to(tl.int64)
+    row = (tl.program_id(0) // across % down).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
+    column = tl.program_id(0) % across * WIDTH + tl.arange(0, WIDTH)[None, :]
+    left, right = left + matrix * left_step, right + matrix * right_step
+    first = tl.program_id(1) * span
+    total = tl.zeros((ROWS, WIDTH), tl.float32)
+    for start in range(first, tl.minimum(first + span, depth), DEPTH):
+        k = start + tl.arange(0, DEPTH)
+        a = tl.load(left + row * row_step + k[None, :], (row < count) & (k < depth)[None, :], 0)
+        at = k[:, None] * depth_step + column * width_step
+        b = tl.load(right + at, (k < depth)[:, None] & (column < width), 0)
+        # Tensor cores truncate as they sum. The factor keeps the long sum out of them.
+        total += tl.dot(a, b, input_precision="tf32x3") * one
+    at = ((tl.program_id(1).to(tl.int64) * batch + matrix) * count + row) * width + column
+    tl.store(out + at, total, (row < count) & (column < width))
