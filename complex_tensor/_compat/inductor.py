@@ -28,12 +28,14 @@ def compile_with_inductor(
     settings: dict[str, Any],
     lower: Lowering,
     keeps_whole: Callable[..., bool],
+    preferred: Decompositions,
     version: str | None,
 ) -> Any:
     """Compile as ``torch.compile(**settings)`` does, with ``lower`` run first on each aten graph.
 
-    Calls for which ``keeps_whole(op, args, kwargs)`` reach it undecomposed. Cached results are
-    reused for the same ``version``, and never if that is None.
+    Calls for which ``keeps_whole(op, args, kwargs)`` reach it undecomposed. Others go to Inductor's
+    decompositions if the ``preferred`` ones decline. Cached results are reused for the same
+    ``version``, and never if that is None.
     """
     from torch._inductor import config
     from torch._inductor.compile_fx import compile_fx, compile_fx_inner
@@ -47,9 +49,13 @@ def compile_with_inductor(
     users_passes = list(others) if isinstance(others, list | tuple) else [others]
 
     def unless_kept(op: OpOverload, decompose: Callable[..., Any]) -> Callable[..., Any]:
-        return lambda *args, **kwargs: (
-            NotImplemented if keeps_whole(op, args, kwargs) else decompose(*args, **kwargs)
-        )
+        def call(*args: Any, **kwargs: Any) -> Any:
+            if keeps_whole(op, args, kwargs):
+                return NotImplemented
+            result = preferred[op](*args, **kwargs) if op in preferred else NotImplemented
+            return decompose(*args, **kwargs) if result is NotImplemented else result
+
+        return call
 
     careful = _UnhashedTable({op: unless_kept(op, each) for op, each in table.items()})
 

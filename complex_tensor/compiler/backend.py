@@ -16,7 +16,7 @@ from complex_tensor._compat.inductor import (
 from complex_tensor._compat.tracing import prepare_tracing
 from complex_tensor._compile.caching import rules_version
 from complex_tensor._compile.lowering import is_lowered_whole, lower_for_running
-from complex_tensor._compile.rewrites import substitute_calls
+from complex_tensor._compile.rewrites import preferred_decompositions, substitute_calls
 
 
 @dataclass
@@ -32,9 +32,8 @@ class _Backend:
         substitute_calls(module)
         if self.inner != "inductor":
             return compile_with_backend(module, inputs, self.inner, options, lower_for_running)
-        return compile_with_inductor(
-            module, inputs, self.settings, lower_for_running, is_lowered_whole, rules_version()
-        )
+        lowering = lower_for_running, is_lowered_whole, preferred_decompositions()
+        return compile_with_inductor(module, inputs, self.settings, *lowering, rules_version())
 
     def reset(self) -> None:
         if self.inner == "inductor":

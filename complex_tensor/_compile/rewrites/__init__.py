@@ -1,6 +1,6 @@
 """Rewrites that ``complex_tensor.compile`` makes while a graph still has native complex ops.
 
-Every module here whose name has no leading underscore is one, and defines either or both of:
+Every module here whose name has no leading underscore is one, and defines any of:
 
 - ``rewrite(graph)``, which edits the functional aten graph of both passes, mostly by
   ``editing.replace``. Modules run by rising ``ORDER``, which is 50 unless they set it. Export
@@ -8,6 +8,8 @@ Every module here whose name has no leading underscore is one, and defines eithe
 - ``CALLS``, a dict from torch functions or method names to stand-ins, for ops such as ``einsum``
   that torch takes apart above autograd. A stand-in gets each call that takes or gives a complex
   tensor. It is differentiable, and returns ``NotImplemented`` to decline.
+- ``DECOMPOSITIONS``, a dict from aten ops to what Inductor's tracer tries before its own
+  decomposition. These decline in the same way.
 """
 
 import importlib
@@ -41,6 +43,11 @@ def rewrite_graph(graph: Graph, decompositions: Decompositions, exporting: bool 
             if hasattr(module, "rewrite") and getattr(module, "IN_EXPORT", not exporting):
                 module.rewrite(graph)
                 graph.eliminate_dead_code()
+
+
+def preferred_decompositions() -> Decompositions:
+    tables = (getattr(module, "DECOMPOSITIONS", {}) for module in _modules())
+    return {op: function for table in tables for op, function in table.items()}
 
 
 @cache
