@@ -25,6 +25,7 @@ from complex_tensor._ops.contraction.dims import (
 )
 from complex_tensor._ops.contraction.staging import stage
 from complex_tensor._ops.contraction.tiles import (
+    USUAL_OPERANDS,
     Limits,
     choose_share,
     choose_tile,
@@ -95,13 +96,16 @@ def _limits(dims: Sequence[Dim], tensors: Sequence[Storage], device: torch.devic
     blocks, (left, right) = 4 * processors, tensors[:ADDEND]
     if left.dtype == torch.float64:
         return [Limits(128, 1024, 8, blocks)]
-    plain, pieces = Limits(128, 2048, 16, blocks), 0
+    plain, pieces = Limits(128, USUAL_OPERANDS, 16, blocks), 0
+    _, *sides, depth = matrix_sizes(dims)
+    if min(sides) == 1 and min(max(sides), depth) > 32:  # A vector leaves registers for the matrix.
+        return [plain._replace(operands=2816)]
     if left.dtype == right.dtype and {left.form, right.form} <= {"PAIRS", "PLANES"}:
         pieces = count_pieces(matrix_sizes(dims), left.dtype, device)
     if pieces == 3 and min(matrix_sizes(dims)[1:]) <= 32:
         return [plain, plain._replace(pieces=pieces)]
     if pieces == 3:  # Tiles twice as large need twice the registers, so fewer blocks fit.
-        return [plain, Limits(128, 2048, 32, blocks // 2, pieces)]
+        return [plain, Limits(128, USUAL_OPERANDS, 32, blocks // 2, pieces)]
     return [plain._replace(pieces=pieces)]
 
 

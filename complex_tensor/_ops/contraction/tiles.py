@@ -28,6 +28,9 @@ _PER_INSTRUCTION = 0.012  # Of one thread.
 _PER_STEP = 192  # A block's wait for one pair of tiles.
 _SECOND_PASS = 3e6  # The launch that adds up the parts of a split sum.
 
+USUAL_OPERANDS = 2048
+"""Beyond this many elements, registers limit the blocks at work, and a last few hold up the end."""
+
 _SHORT = 128
 """A tile may fit a dim up to this size exactly."""
 
@@ -184,7 +187,9 @@ def _cost(outline: _Outline, limits: Limits, tile: tuple[int, ...]) -> float:
     cost = math.hypot(cost, arithmetic)  # They overlap, but not wholly.
     if splits > 1:
         cost += _SECOND_PASS + 2 * splits * blocks * math.prod(extents[:DEPTH])
-    return cost * max(1, 0.9 * limits.blocks / (blocks * splits)) ** 0.5
+    is_large = extents[BATCH] * (extents[ROWS] + extents[COLUMNS]) * extents[DEPTH] > USUAL_OPERANDS
+    waves = -(-blocks * splits // limits.blocks) if is_large else 1
+    return cost * max(1, 0.9 * waves * limits.blocks / (blocks * splits)) ** 0.5
 
 
 @functools.lru_cache(maxsize=4096)

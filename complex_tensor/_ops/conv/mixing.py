@@ -13,7 +13,7 @@ from complex_tensor._kernels.runtime import runs_triton
 from complex_tensor._ops.matmul.real import summed_products
 from complex_tensor._parts.layout import Blank
 
-MOST_CHANNELS, FEWEST_POSITIONS = 256, 1024
+MOST_WEIGHTS, FEWEST_POSITIONS = 2**13, 1024
 """Within these, the work is a long sum with a small result, which memory bounds."""
 
 
@@ -28,8 +28,8 @@ class MixingGradient(FusedOp):
 
     def fits(self, grad: Tensor, x: Tensor) -> bool:
         bounds = (
-            *(0 < each.shape[1] <= MOST_CHANNELS for each in (grad, x)),
-            x.shape[0] > 0,
+            grad.shape[1] * x.shape[1] <= MOST_WEIGHTS,
+            grad.numel() * x.numel() > 0,
             x.shape[2] >= FEWEST_POSITIONS,
             math.prod(x.shape[1:]) < 2**31,
         )

@@ -30,12 +30,12 @@ def summed_products(left: Tensor, right: Tensor, shape: Sequence[int]) -> Tensor
     return sums if terms == 1 else sums.sum(0)
 
 
-def _tile(count: int, width: int, is_aligned: bool) -> tuple[int, int, int, int]:
-    """Its rows, depth and width, and how many are on their way from memory."""
-    # Rows that move one number at a time need an address for each, and so a shallower tile.
-    depth, stages = (32, 3) if is_aligned else (16, 4)
-    rows = min(max(power_of_two(count), 16), TALLEST_TILE)
-    return rows, depth, min(max(power_of_two(width), 16), WIDEST_TILE), stages
+def _tile(is_aligned: bool, is_long_sum: bool) -> tuple[int, int, int]:
+    """Its most rows, its depth, and how many are on their way from memory."""
+    if is_aligned:
+        return TALLEST_TILE, 32, 3
+    # Numbers that move one at a time need an address each, and so a smaller tile.
+    return (32, 32, 3) if is_long_sum else (TALLEST_TILE, 16, 4)
 
 
 @functools.lru_cache(maxsize=256)
@@ -45,7 +45,9 @@ def _plan(
     from complex_tensor._ops.matmul.triton_kernels import multiply_real  # Imports Triton.
 
     units = math.gcd(depth, *strides[:2], 4), math.gcd(width, strides[3], 4)
-    tile_rows, tile_depth, tile_width, stages = _tile(count, width, units[0] > 1)
+    most_rows, tile_depth, stages = _tile(units[0] > 1, strides[3] == 1 and depth > count)
+    tile_rows = min(max(power_of_two(count), 16), most_rows)
+    tile_width = min(max(power_of_two(width), 16), WIDEST_TILE)
     tiles = batch * -(-count // tile_rows) * -(-width // tile_width)
     # Few long rows are cut along their depth, to keep the card busy.
     steps = -(-depth // tile_depth)

@@ -10,10 +10,12 @@ from torch import Tensor
 from complex_tensor._compat.eager import holds
 from complex_tensor._core.operands import Form
 from complex_tensor._fused.contract import FusedOp
-from complex_tensor._kernels.paths import note_path
-from complex_tensor._kernels.runtime import forbid_replay, runs_triton
+from complex_tensor._kernels.nvrtc import runs_cuda_c
+from complex_tensor._kernels.pointwise.operands import memory
+from complex_tensor._kernels.runtime import runs_triton
+from complex_tensor._ops.contraction.run import Value, contract
 from complex_tensor._ops.matmul.real import LONGEST_SUM, summed_products
-from complex_tensor._parts.layout import Blank
+from complex_tensor._parts.layout import Blank, Split
 
 
 @dataclass(frozen=True)
@@ -33,11 +35,10 @@ class TableProduct(FusedOp):
         return [Blank((*rows.shape[:-1], table.shape[1]), rows.dtype)]
 
     def forward(self, form: Form | None, rows: Tensor, table: Tensor) -> list[Tensor]:
-        if _library_is_quicker(rows, table):
-            note_path("gemm")
-            return [rows @ table]
-        matrix = rows.reshape(1, -1, table.shape[0])
-        return [summed_products(matrix, table[None], (*rows.shape[:-1], table.shape[1]))]
+        matrix, shape = rows.reshape(-1, len(table)), (*rows.shape[:-1], table.shape[1])
+        if _suits_contraction(table):
+            return [_as_contraction(matrix, table).view(shape)]
+        return [summed_products(matrix[None], table[None], shape)]
 
     def reads(self, needed: Sequence[bool], outputs: int) -> list[int]:
         return [1]
@@ -46,9 +47,18 @@ class TableProduct(FusedOp):
         return [*self.forward(None, grads[0], table.T), None]
 
 
-def _library_is_quicker(rows: Tensor, table: Tensor) -> bool:
-    """Triton is slow on rows of odd lengths. The library adds a row's terms one by one."""
-    if not rows.is_cuda or len(table) > LONGEST_SUM or not any(size % 16 for size in table.shape):
-        return False
-    forbid_replay()
-    return torch.backends.cuda.matmul.fp32_precision != "tf32"
+def _suits_contraction(table: Tensor) -> bool:
+    """Triton is slow on rows of odd lengths. A contraction adds a row's terms one by one."""
+    is_odd = any(size % 16 for size in table.shape)
+    return is_odd and len(table) <= LONGEST_SUM and runs_cuda_c(table.device)
+
+
+def _as_contraction(rows: Tensor, table: Tensor) -> Tensor:
+    """The kernel holds complex numbers, so it is quicker by half with two terms in each."""
+    left: Value = rows
+    right: Value = table
+    if len(table) % 2 == 0:  # ac + bd = Re((a + ib)(c − id))
+        left = Split(rows.unflatten(1, (-1, 2)).movedim(2, 0), planar=False)
+        right = Split(table.unflatten(0, (-1, 2)).movedim(1, 0), planar=True, conj=True)
+    blank = Blank((len(rows), table.shape[1]), rows.dtype)
+    return memory(contract([(0, 2), (2, 1), (), (0, 1)], left, right, None, blank))

@@ -9,16 +9,25 @@ from complex_tensor._ops.modes.op import TableProduct
 
 
 @pytest.mark.parametrize(
-    ("rows", "width"), [((3, 70, 33), 6), ((5, 1100), 18), ((2, 7), 130), ((1,), 1), ((9, 70), 12)]
+    ("rows", "width", "kernels"),
+    [
+        ((3, 70, 33), 6, {"cuda"}),
+        ((3, 300, 34), 141, {"cuda", "triton"}),
+        ((5, 1100), 18, {"cuda", "triton"}),
+        ((2, 7), 130, {"cuda", "triton"}),
+        ((1,), 1, {"cuda"}),
+        ((9, 70), 66, {"triton"}),
+        ((9, 32), 16, {"triton"}),
+    ],
 )
-def test_values_and_gradients(device, set_flag, rows, width):
+def test_values_and_gradients(device, set_flag, rows, width, kernels):
     set_flag(torch.backends.cuda.matmul, "fp32_precision", "tf32")
     x = torch.randn(*rows[:-1], rows[-1] + 1, device=device)[..., 1:].requires_grad_()
     table, seed = torch.randn(rows[-1], width, device=device), torch.randn(width, device=device)
     with record_paths() as paths:
         out = TableProduct()(x, table)
         (grad,) = torch.autograd.grad(out, x, seed.expand_as(out))
-    assert paths == {"triton"}
+    assert paths == kernels
     for found, exact in (
         (out, x.double() @ table.double()),
         (grad, table.double() @ seed.double()),
