@@ -118,7 +118,6 @@ def _settings(row: Row, device: torch.device) -> Iterator[None]:
         limit,
         timing.tf32(row.tf32),
         torch.set_grad_enabled(row.backward),
-        torch.autograd.set_multithreading_enabled(row.threaded),
         warnings.catch_warnings(),
     ):
         warnings.filterwarnings("ignore", module=r"torch\._inductor")

@@ -74,8 +74,6 @@ class Row:
     forward: bool = True
     #: Whether the GPU time of ours and of native is measured, beside their wall time.
     profiled: bool = False
-    #: Whether autograd runs that pass on a thread of its own, as it does by default on a GPU.
-    threaded: bool = True
     #: Roughly how long it takes to compile, to share rows out between processes.
     weight: int = 1
 

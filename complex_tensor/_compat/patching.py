@@ -83,7 +83,7 @@ class Feature:
 
 
 TENSORS = Feature("making a ComplexTensor")
-ON_A_GPU = Feature("making a ComplexTensor on a GPU")
+ON_A_GPU = Feature("making a ComplexTensor on a GPU, or compiling for one")
 PAIRS = Feature("viewing planar or bfloat16 parts as real")
 TRACING = Feature("compiling or exporting a ComplexTensor")
 INDUCTOR = Feature("compiling a ComplexTensor with Inductor")

@@ -22,10 +22,12 @@ def _stay_on_the_callers_thread() -> None:
     if os.environ.get("COMPLEX_TENSOR_AUTOGRAD_THREADS") == "1":
         return
     run, cards = torch.autograd._engine_run_backward, range(torch.cuda.device_count())
+    is_in_use: Any = getattr(torch._C, "_cuda_hasPrimaryContext", None)  # CPU builds lack it.
 
     @never_compile
     def run_backward(*args: Any, **kwargs: Any) -> Any:
-        if sum(map(torch._C._cuda_hasPrimaryContext, cards)) == 1:
+        # A forked process must not ask the driver.
+        if torch.cuda.is_initialized() and sum(map(is_in_use, cards)) == 1:
             return on_this_thread(run, *args, **kwargs)
         return run(*args, **kwargs)
 

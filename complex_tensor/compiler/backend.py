@@ -13,6 +13,7 @@ from complex_tensor._compat.inductor import (
     compile_with_inductor,
     inductor_backend,
 )
+from complex_tensor._compat.patching import ON_A_GPU
 from complex_tensor._compat.tracing import prepare_tracing
 from complex_tensor._compile.caching import rules_version
 from complex_tensor._compile.lowering import is_lowered_whole, lower_for_running
@@ -29,6 +30,8 @@ class _Backend:
     __name__ = BACKEND_NAME
 
     def __call__(self, module: GraphModule, inputs: list[Any], **options: Any) -> Any:
+        if any(isinstance(x, torch.Tensor) and x.is_cuda for x in inputs):
+            ON_A_GPU.require()  # A graph that is found in a cache makes no ComplexTensor.
         substitute_calls(module)
         if self.inner != "inductor":
             return compile_with_backend(module, inputs, self.inner, options, lower_for_running)

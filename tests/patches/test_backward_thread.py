@@ -17,6 +17,7 @@ def apply_with_cards(monkeypatch):
     )
 
     def apply(*in_use):
+        monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
         monkeypatch.setattr(torch.cuda, "device_count", lambda: len(in_use))
         monkeypatch.setattr(torch._C, "_cuda_hasPrimaryContext", in_use.__getitem__, raising=False)
         monkeypatch.setattr(patching, "MANIFEST", [])
