@@ -66,6 +66,11 @@ def dense_strides(shape: Sequence[int], order: Sequence[int]) -> tuple[int, ...]
     return tuple(strides)
 
 
+def channels_last_order(rank: int) -> tuple[int, ...]:
+    """The dims of (N, C, ...) from the outermost in memory to the innermost."""
+    return (0, *range(2, rank), 1)
+
+
 def dim_order(strides: Sequence[float]) -> list[int]:
     """The dims from the outermost in memory to the innermost; ties keep their order."""
     order: list[int] = []

@@ -19,6 +19,7 @@ from complex_tensor._core.rule_table import Implementation
 from complex_tensor._core.tensor import part_dtype_of
 from complex_tensor._fused.replay import replayed
 from complex_tensor._parts.dtypes import promote
+from complex_tensor._parts.layout import channels_last_order
 from complex_tensor._rules.differentiable import differentiate_linear
 from complex_tensor._rules.register import Op, free_overloads, register, rule
 from complex_tensor._rules.stacking import each_part
@@ -58,7 +59,7 @@ def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
         position = dim
         if channels_last:
             parts = [x.movedim(2, -1) for x in parts]
-            position = [0, *range(2, kept[0].dim()), 1].index(dim)
+            position = channels_last_order(kept[0].dim()).index(dim)
         # With the part dim, `cat` may take a permuted tensor for a channels-last one.
         joined = torch.cat([stacked(x, planar) for x in parts], position + planar).contiguous()
     except RuntimeError as error:

@@ -163,7 +163,8 @@ def _statistics_of_all_ranks(x: Tensor, group: Any) -> tuple[Tensor, Tensor]:
 
 @public
 def _by_own_statistics(x: Tensor, matrix: Any, bias: Any, eps: float) -> tuple[Tensor, Tensor]:
-    return Whitening((0, *range(2, x.dim())), True, float(eps))(x, matrix, None, bias)
+    norm = Whitening((0, *range(2, x.dim())), True, float(eps))
+    return norm(x, matrix, None, by_channel(bias, x.dim()))
 
 
 @public

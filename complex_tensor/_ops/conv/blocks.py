@@ -14,7 +14,7 @@ from complex_tensor._kernels.pointwise import evaluate
 from complex_tensor._kernels.pointwise.operands import shape_of
 from complex_tensor._kernels.runtime import runs_triton
 from complex_tensor._parts.dtypes import widened
-from complex_tensor._parts.layout import Blank, Split
+from complex_tensor._parts.layout import Blank, Split, channels_last_order
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class RealBlocks(FusedOp):
         first, second, *kernel = shape_of(weight)
         is_dense = Blank.like(weight).describes(weight._replace(conj=False))
         is_last = weight.parts.stride(2) == 2 - weight.planar and not is_dense
-        order = (0, *range(2, 2 + len(kernel)), 1) if is_last or self.moves else None
+        order = channels_last_order(2 + len(kernel)) if is_last or self.moves else None
         return [Blank((2 * first, 2 * second, *kernel), self.dtype, None, order)]
 
     def forward(self, form: Form, weight: Split) -> list[Tensor]:

@@ -16,6 +16,7 @@ from complex_tensor._fused.contract import FusedOp
 from complex_tensor._kernels.paths import note_path
 from complex_tensor._kernels.runtime import forbid_replay, runs_triton
 from complex_tensor._ops.conv.blocks import RealBlocks
+from complex_tensor._parts.layout import channels_last_order
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,7 @@ def _channels_last(x: Tensor, weight: Tensor, dtype: torch.dtype, groups: int) -
         return None
     if any(suggested_memory_format(z) != torch.contiguous_format for z in (x, weight)):
         return None
-    return (0, *range(2, x.dim()), 1)
+    return channels_last_order(x.dim())
 
 
 def _bias_channels(bias: Tensor, dtype: torch.dtype) -> Tensor:

@@ -35,7 +35,7 @@ _IDENTITY = (1.0, 0.0, 0.0, 1.0)
 class Whitening(FusedOp):
     """Of ``x``, W, ``weight`` and ``bias``; any but ``x`` may be None.
 
-    With W, it and ``bias`` go with dim 1, as in batch norm: their shapes are (C, 2, 2) and (C,).
+    W has the shape (C, 2, 2) and goes with dim 1, as in batch norm. The others are broadcast.
     The second result has no gradient. It stacks both parts of μ, the means of re², re·im and im²,
     and what rounding left out of μ.
     """
@@ -50,7 +50,7 @@ class Whitening(FusedOp):
 
     def plain(self, form: Form, x: Tensor, matrix: Any, weight: Any, bias: Any) -> Any:
         if matrix is not None:
-            matrix, bias = entries_of(matrix, x.dim()), by_channel(bias, x.dim())
+            matrix = entries_of(matrix, x.dim())
         z: Any = to_value(x, form.dtype)
         matrix, weight, bias = (
             None if y is None else to_value(y, form.dtype) for y in (matrix, weight, bias)
@@ -80,7 +80,6 @@ class Whitening(FusedOp):
         moments = self._sums(_moments, (x, share, mean), 3, x, wide)
         operands = (self.eps, float(self.centre), mean, *moments, *_entries(matrix, rank))
         evaluate(_statistics_and_whitener, operands, wide, False, (*entries, *whitener))
-        bias = bias if matrix is None else by_channel(bias, rank)
         operands = (x, _or(weight, 1.0), _or(bias, 0.0), *entries[:2], *entries[5:], *whitener)
         return [*evaluate(_apply, operands, form.dtype, form.planar), statistics]
 
@@ -99,9 +98,8 @@ class Whitening(FusedOp):
         if wanted[1]:
             results[1] = wanted[1].empty(statistics.device)
             small[9:13] = _entries(results[1], rank)
-        if matrix is not None and wanted[3]:
-            results[3] = wanted[3].empty(statistics.device)
-            bias = by_channel(results[3], rank)
+        if weight is None and wanted[3] and tuple(wanted[3].shape) == self._kept(x):
+            bias = results[3] = wanted[3].empty(statistics.device)  # whose gradient is Σ g
             small[13:] = bias.parts.unbind() if isinstance(bias, Split) else (bias, small[14])
         settings = (self.eps, self._share(x), float(self.centre))
         operands = (*settings, *entries[2:5], *_entries(matrix, rank), *sums)
@@ -164,9 +162,7 @@ def entries_of(matrices: Tensor, rank: int) -> Tensor:
 
 
 def by_channel(x: Any, rank: int) -> Any:
-    """A tensor or operand of shape (C,), to go with dim 1 of a tensor of ``rank`` dims."""
-    if isinstance(x, Split):
-        return x._replace(parts=x.parts.view(2, 1, *shape_of(x), *[1] * (rank - 2)))
+    """A tensor of shape (C,) or None, to go with dim 1 of a tensor of ``rank`` dims."""
     return None if x is None else x.view(1, *x.shape, *[1] * (rank - 2))
 
 
