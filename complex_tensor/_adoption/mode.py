@@ -14,13 +14,14 @@ from torch import Tensor
 from torch.nn import Parameter
 
 from complex_tensor._adoption.native_ops import NativeOps
+from complex_tensor._adoption.signals import FFTS, NARROW_DTYPES, signal_of, transform_widened
 from complex_tensor._compat.autograd import in_forward_mode, needs_autograd
 from complex_tensor._compat.dispatch import (
     INTERCEPTORS,
     intercept,
     never_compile,
     schema_of,
-    tree_map,
+    tree_leaves,
 )
 from complex_tensor._compat.eager import has_memory
 from complex_tensor._compat.modes import (
@@ -33,11 +34,11 @@ from complex_tensor._compat.modes import (
 from complex_tensor._compat.patching import PAIRS
 from complex_tensor._compat.state import under_mode
 from complex_tensor._compat.wrapper import stored_data
-from complex_tensor._core.conversions import repack, to_native
+from complex_tensor._core.conversions import to_native
 from complex_tensor._core.operands import is_complex, lifted
 from complex_tensor._core.tensor import ComplexTensor
 from complex_tensor._ops.fft.short_time import fused_stft
-from complex_tensor._rules.real_operands import with_complex_operands
+from complex_tensor._rules.real_operands import with_complex_powers
 
 aten = torch.ops.aten
 Function = Callable[..., Any]
@@ -108,7 +109,7 @@ def _on_native_values(function: Function, args: Any, kwargs: Any) -> Any:
     leave_to_eager()
     if in_forward_mode() and (power := name.partition(".")[0]) in _POWERS:
         # Torch drops the imaginary part of a power's derivative for a real operand.
-        given = _with_complex_powers(*args, *kwargs.values(), writes=_POWERS[power])
+        given = with_complex_powers(*args, *kwargs.values(), writes=_POWERS[power])
         args, kwargs = given[: len(args)], dict(zip(kwargs, given[len(args) :], strict=True))
     is_our_own = (getattr(function, "__module__", None) or "").startswith("complex_tensor.")
     is_intercepted = _is_intercepted(name) and not kwargs.get("inplace")
@@ -122,21 +123,6 @@ def _on_native_values(function: Function, args: Any, kwargs: Any) -> Any:
             # A function that returns its argument, as dropout may, returns the caller's own.
             return next((x for x, y in zip(given, ours, strict=True) if y is result), result)
     return under_mode(_NATIVE_OPS, partial(function, **kwargs), *args)
-
-
-def _with_complex_powers(*given: Any, writes: bool) -> tuple[Any, ...]:
-    """The arguments of a power, or of a list of powers in which the real ones stay real."""
-
-    def promoted(x: Any, other: Any) -> Any:
-        if not isinstance(x, list | tuple):
-            return with_complex_operands(x)
-        others = other if isinstance(other, list | tuple) else [other] * len(x)
-        return [promoted(y, z) if _survey([z]) else y for y, z in zip(x, others, strict=True)]
-
-    if len(given) < 2:
-        return given
-    base, exponent, *rest = given
-    return base if writes else promoted(base, exponent), promoted(exponent, base), *rest
 
 
 @cache
@@ -181,6 +167,14 @@ def _from_real(function: Function, /, *args: Any, **kwargs: Any) -> Any:
     return _on_native_values(function, args, kwargs)
 
 
+def _powers(function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """The exponents may be a list of numbers, which no other call has to search."""
+    found = _survey(tree_leaves((args, kwargs)))
+    if found and not found & _OURS:
+        return _on_native_values(function, args, kwargs)
+    return function(*args, **kwargs)
+
+
 def _view_as_complex(function: Function, /, input: Tensor) -> Tensor:
     if input.dtype == torch.bfloat16:
         leave_to_eager()
@@ -203,19 +197,8 @@ def _set(proceed: Function, target: Tensor, source: Tensor) -> Tensor:
 
 
 def _transform(function: Function, /, *args: Any, **kwargs: Any) -> Tensor:
-    """Torch refuses a real signal in 16 bits before any rule could see it."""
-    signal, out = args[0] if args else kwargs["input"], kwargs.get("out")
-    dtype = getattr(signal, "dtype", None)
-    if dtype not in (torch.float16, torch.bfloat16):
-        return _from_real(function, *args, **kwargs)
-
-    def widen(x: Any) -> Any:
-        return x.float() if isinstance(x, Tensor) and x.dtype == dtype and x is not out else x
-
-    result = function(*tree_map(widen, args), **tree_map(widen, kwargs))
-    if out is not None:
-        return result
-    return repack(result, False, dtype) if result.is_complex() else result.to(dtype)
+    is_narrow = getattr(signal_of(args, kwargs), "dtype", None) in NARROW_DTYPES
+    return (transform_widened if is_narrow else _from_real)(function, *args, **kwargs)
 
 
 def _stft(function: Function, /, *args: Any, **kwargs: Any) -> Tensor:
@@ -223,18 +206,14 @@ def _stft(function: Function, /, *args: Any, **kwargs: Any) -> Tensor:
     return _transform(function, *args, **kwargs) if fused is None else fused
 
 
-_FFTS = [
-    getattr(torch.fft, kind + dims)
-    for kind in ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft")
-    for dims in ("", "2", "n")
-]
 _SPECIAL_CASES: list[tuple[Function, Iterable[Any]]] = [
     (_unchanged, (Tensor.backward, torch.autograd.backward, torch.autograd.grad)),
     (_from_real, (torch.complex, torch.polar, torch.linalg.eig)),
+    (_powers, (torch._foreach_pow,)),
     (_view_as_complex, (torch.view_as_complex, aten.view_as_complex.default)),
     (_with_all_arguments, DROPPED_ARGUMENTS),
     (_take_memory, (stored_data.__set__,)),
     (_stft, (torch.stft, Tensor.stft)),
-    (_transform, _FFTS),
+    (_transform, FFTS),
 ]
 _HANDLERS = {each: handler for handler, functions in _SPECIAL_CASES for each in functions}

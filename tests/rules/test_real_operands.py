@@ -128,6 +128,8 @@ def test_real_operand_has_the_derivative_of_its_cast_in_the_mode(expression, way
         "z = torch._foreach_pow([x, z], [x, x])[1]",
         "z = torch.ops.aten.pow.Tensor_Tensor(x, z)",
         "z = torch._foreach_pow([x], 0.5 + 2j)[0]",
+        "z = torch._foreach_pow([x], [0.5 + 2j])[0]",
+        "z = torch._foreach_pow([x, x], [2.0, 0.5 + 2j])[1]",
         "z = torch._foreach_pow([x], [z])[0]",
         "z = z.clone(); torch._foreach_pow_([z], [x])",
     ],
@@ -138,6 +140,18 @@ def test_every_spelling_of_a_power_has_both_parts_of_its_tangent_in_the_mode(sta
     with ComplexTensorMode():
         actual = derivative("dual", lambda x: run(statement, z=z, x=x), x)
     assert_matches(actual, expected)
+
+
+@pytest.mark.parametrize("way", ["dual", "jvp"])
+@pytest.mark.parametrize(
+    "powers", ["[x, x], [z, x]", "[z, x], [x, x]", "[x, z], 2j", "[x, z], [2j, 2]"]
+)
+def test_each_power_of_a_mixed_list_has_both_parts_of_its_tangent(powers, way, layout):
+    statement = f"z = torch._foreach_pow({powers})[0]"
+    z, x = randn(3), randn(3, dtype=torch.float64)
+    expected = derivative(way, lambda x: run(statement, z=z, x=x.to(z.dtype)), x)
+    z = ours(z, layout)
+    assert_matches(derivative(way, lambda x: run(statement, z=z, x=x), x), expected)
 
 
 def test_a_real_power_in_a_list_stays_real_in_the_mode():
