@@ -8,6 +8,7 @@ from torch import Tensor
 
 from complex_tensor._compat.patching import TENSORS
 from complex_tensor._compat.transforms import holds_ours
+from complex_tensor._fused.linear_maps import like_parts
 
 
 @TENSORS.patch(
@@ -48,3 +49,22 @@ def _weigh_the_modulus() -> None:
 
     mse_loss.__prepare_scriptable__ = lambda: real  # type: ignore[attr-defined]
     F.mse_loss = mse_loss
+
+
+@TENSORS.patch(
+    "`torch.nn.functional.affine_grid`",
+    test="tests/rules/test_functional.py::test_affine_grid_and_channel_shuffle_act_on_each_part",
+)
+def _map_each_part() -> None:
+    """It is linear, but refuses a complex dtype before it calls an op."""
+    real = F.affine_grid
+
+    @functools.wraps(real)
+    def affine_grid(theta: Tensor, size: list[int], align_corners: bool | None = None) -> Any:
+        if holds_ours((theta,)):
+            re, im = (real(part, size, align_corners) for part in (theta.real, theta.imag))
+            return like_parts(re, im, theta)
+        return real(theta, size, align_corners)
+
+    affine_grid.__prepare_scriptable__ = lambda: real  # type: ignore[attr-defined]
+    F.affine_grid = affine_grid

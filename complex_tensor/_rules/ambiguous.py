@@ -28,20 +28,32 @@ _LAYERS = {
     f"MultiheadAttention for attention, or nn.{_ON_PARTS}": "_softmax _log_softmax",
     _ON_PARTS: "mish mish_ hardswish hardswish_ hardsigmoid hardsigmoid_ hardshrink softplus "
     "log_sigmoid threshold threshold_ rrelu rrelu_",
+    f"{_ON_PARTS}, such as LPPool2d": "sign",
+}
+_ADVICE = {
+    **{
+        f"has several meanings for complex input: use complex_tensor.nn.{layer}": names
+        for layer, names in _LAYERS.items()
+    },
+    "needs real scores: pass z.abs() or z.real": "nll_loss nll_loss_nd",
 }
 
 
-def _naming(name: str, layer: str, proceed: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _naming(name: str, advice: str, proceed: Any, /, *args: Any, **kwargs: Any) -> Any:
     try:
         return proceed(*args, **kwargs)
     except RuntimeError as error:
-        if "complex" in str(error).lower() and "complex_tensor.nn." not in str(error):
-            advice = f"has several meanings for complex input: use complex_tensor.nn.{layer}"
+        if "complex" in str(error).lower() and not any(each in str(error) for each in _ADVICE):
             error.args = (f"{name} {advice}. ({error})",)
         raise
 
 
-for _layer, _names in _LAYERS.items():
+for _advice, _names in _ADVICE.items():
     for _op in if_present(*(x if "." in x else f"{x}.default" for x in _names.split())):
-        _name = _op.__name__.partition(".")[0].strip("_").removesuffix("_with_indices")
-        intercept(_op)(partial(_naming, _name, _layer))
+        _name = (
+            _op.__name__.partition(".")[0]
+            .strip("_")
+            .removesuffix("_with_indices")
+            .removesuffix("_nd")
+        )
+        intercept(_op)(partial(_naming, _name, _advice))

@@ -89,8 +89,10 @@ def _register_formula(op: OpOverload, formula: Formula, complex_result: bool) ->
     register_choice(op, lambda *operands: (formula, operands), complex_result)
 
 
-def _is_one(number: Any) -> bool:
-    return isinstance(number, (int, float)) and number == 1
+def _is_one(alpha: Any) -> bool:
+    if isinstance(alpha, bool):
+        raise RuntimeError("Boolean alpha only supported for Boolean results.")
+    return isinstance(alpha, (int, float)) and alpha == 1
 
 
 def _add(z: Any, w: Any, alpha: Any = 1) -> Chosen:

@@ -90,6 +90,11 @@ def _dropout(op: OpOverload, z: Tensor, p: float, train: bool) -> Tensor:
     return z.mul_(mask) if schema_of(op).is_mutable else z * mask
 
 
+@stands_for("native_channel_shuffle")
+def _channel_shuffle(_: Any, z: Tensor, groups: int) -> Tensor:
+    return torch.channel_shuffle(z, groups)
+
+
 @stands_for("conv_tbc")
 def _conv_tbc(_: Any, x: Tensor, weight: Tensor, bias: Tensor, pad: int = 0) -> Tensor:
     out = F.conv1d(x.permute(1, 2, 0), weight.permute(2, 1, 0), bias, padding=pad)

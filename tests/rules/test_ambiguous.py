@@ -23,7 +23,7 @@ LAYERS = {
     "AdaptiveMaxPool1d": [torch.nn.AdaptiveMaxPool2d(1)],
     "BatchNorm1d": [torch.nn.BatchNorm2d(2), torch.nn.BatchNorm2d(2, affine=False).eval()],
     "MultiheadAttention": [lambda z: z.softmax(1)],
-    "OnParts": [F.mish, F.hardswish, F.softplus, F.logsigmoid, F.rrelu],
+    "OnParts": [F.mish, F.hardswish, F.softplus, F.logsigmoid, F.rrelu, torch.nn.LPPool2d(2, 2)],
 }
 
 
@@ -74,3 +74,11 @@ def test_real_programs_trace_through_the_patched_functions():
     scripted = [torch.jit.script(real_loss)] if hasattr(torch.jit, "script") else []
     for function in (torch.fx.symbolic_trace(real_loss), compiled, *scripted):
         torch.testing.assert_close(function(x), real_loss(x))
+
+
+@pytest.mark.parametrize("shape", [(2, 3), (2, 3, 4)])
+@pytest.mark.parametrize("grad", [False, True])
+def test_a_likelihood_asks_for_real_scores(shape, grad):
+    z = ours(randn(*shape, requires_grad=grad), "planar")
+    with pytest.raises(RuntimeError, match="nll_loss needs real scores"):
+        F.nll_loss(z, torch.zeros(2, *shape[2:], dtype=torch.int64))

@@ -144,3 +144,25 @@ def test_local_response_norm_takes_the_modulus(layout):
     native = randn(2, 4, 3)
     factor = F.local_response_norm(native.abs(), 2, alpha=1.0) / native.abs()
     assert_matches(F.local_response_norm(ours(native, layout), 2, alpha=1.0), native * factor)
+
+
+@pytest.mark.parametrize(
+    ("function", "real"),
+    [
+        (lambda x: F.affine_grid(x, (4, 1, 3, 2), False),) * 2,
+        (
+            lambda x: F.native_channel_shuffle(x.mT.repeat(1, 2, 1), 2),
+            lambda x: x.mT[:, [0, 0, 1, 1, 2, 2]],
+        ),
+    ],
+)
+def test_affine_grid_and_channel_shuffle_act_on_each_part(function, real, layout):
+    native = randn(4, 2, 3, requires_grad=True)
+    z = ours(native, layout)
+    found, expected = function(z), torch.complex(real(native.real), real(native.imag))
+    assert found.is_planar == z.is_planar
+    assert_matches(found, expected)
+    seed = torch.randn_like(expected)
+    assert_matches(
+        *torch.autograd.grad(found, z, seed), *torch.autograd.grad(expected, native, seed)
+    )

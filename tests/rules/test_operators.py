@@ -66,3 +66,12 @@ def test_profiler_sees_the_op(layout):
     assert [event.name for event in profile.function_events if not event.cpu_parent] == [
         "aten::mul"
     ]
+
+
+@pytest.mark.parametrize("function", [torch.add, torch.sub, torch.rsub, torch.Tensor.add_])
+def test_a_boolean_alpha_is_refused_as_for_native(function, layout):
+    for z in (randn(3), ours(randn(3), layout)):
+        for _ in range(3):
+            function(z, z, alpha=1)
+        with pytest.raises(RuntimeError, match="Boolean alpha"):
+            function(z, z, alpha=True)
