@@ -34,13 +34,16 @@ def still_exporting() -> Any:
     return _compiling_state_context()
 
 
+def called_while_tracing(function: Function) -> Function:
+    """This is ``torch.compiler.assume_constant_result``: Dynamo calls ``function`` as it traces."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
+
+
+@called_while_tracing
 def prepare_tracing() -> None:
     if TRACING.pending and "torch._dynamo" in sys.modules:
         TRACING.require()
-
-
-# This is `torch.compiler.assume_constant_result`: Dynamo calls the function while it traces.
-prepare_tracing._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def in_graph(function: Function) -> Function:

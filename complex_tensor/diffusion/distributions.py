@@ -8,9 +8,17 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution, constraints, register_kl
 
+from complex_tensor._compat.patching import TENSORS
+from complex_tensor._compat.tracing import called_while_tracing
 from complex_tensor._core.conversions import join
 from complex_tensor._core.operands import is_complex, result_dtype
 from complex_tensor._fused.linear_maps import like_parts
+
+
+@called_while_tracing
+def _prepare_wrappers() -> None:
+    """With a native ``loc``, a program may never make a ``ComplexTensor``."""
+    TENSORS.require()
 
 
 class ComplexNormal(Distribution):
@@ -26,12 +34,14 @@ class ComplexNormal(Distribution):
     def __init__(
         self, loc: Tensor | complex, scale: Tensor | float, validate_args: bool | None = None
     ) -> None:
+        _prepare_wrappers()
         if is_complex(scale) or isinstance(scale, complex):
             raise TypeError("scale must be real: it is the root of E|z − loc|²")
         tensors = [x for x in (loc, scale) if isinstance(x, Tensor)] or [torch.zeros(())]
         dtype = result_dtype(tensors)
         dtype = dtype if dtype.is_floating_point else torch.get_default_dtype()
-        options: Any = {"dtype": dtype, "device": max(tensors, key=Tensor.dim).device}
+        device = tensors[-1 if tensors[-1].dim() > tensors[0].dim() else 0].device
+        options: Any = {"dtype": dtype, "device": device}
         if not (isinstance(loc, Tensor) and loc.is_complex()):
             re, im = (loc, 0) if isinstance(loc, Tensor) else (loc.real, loc.imag)
             loc = join(torch.as_tensor(re, **options), torch.as_tensor(im, **options), False)

@@ -2,12 +2,14 @@
 
 import pytest
 import torch
-from torch.distributions import Independent, Normal, kl_divergence
+from torch import distributions
+from torch.distributions import Independent, Normal, TransformedDistribution, kl_divergence
 
 from complex_tensor import ComplexTensor
 from complex_tensor.diffusion import ComplexNormal
 from complex_tensor.testing import check
 from tests.helpers import ours, randn
+from tests.patches.test_manifest import output_of
 
 stats = pytest.importorskip("scipy.stats")
 
@@ -65,3 +67,54 @@ def test_kinds_of_parameters():
         ComplexNormal(0, 1j)
     with pytest.raises(ValueError, match="scale"):
         ComplexNormal(0, -1.0, validate_args=True)
+
+
+@pytest.mark.parametrize("scale", [3.0, -0.5, 1 + 2j, torch.tensor(1 + 2j).cdouble()])
+@pytest.mark.parametrize("inverse", [False, True])
+def test_an_affine_map_has_the_density_of_its_parts(scale, inverse, layout):
+    loc, value = randn(), randn(2, 3)
+    affine = distributions.AffineTransform(1j, scale, event_dim=0)
+    maps = [
+        affine.inv if inverse else affine,
+        distributions.ReshapeTransform((6,), (2, 3)),
+        distributions.identity_transform,
+    ]
+    mapped = TransformedDistribution(ComplexNormal(ours(loc, layout), 1.5).expand((6,)), maps)
+    mean = (loc - 1j) / scale if inverse else 1j + scale * loc
+    variance = 1.5**2 / 2 * float(abs(scale)) ** (-2 if inverse else 2)
+    reference = stats.multivariate_normal(torch.view_as_real(mean).numpy(), variance)
+    expected = torch.tensor(reference.logpdf(torch.view_as_real(value).numpy()).sum())
+    torch.testing.assert_close(mapped.log_prob(ours(value, layout)), expected)
+
+
+def test_a_map_that_is_not_one_to_one_has_no_density():
+    normal = ComplexNormal(0, 1)
+    for kind in (distributions.ExpTransform, distributions.TanhTransform):
+        mapped = TransformedDistribution(normal, kind(), validate_args=False)
+        with pytest.raises(TypeError, match="not one-to-one"):
+            mapped.log_prob(mapped.sample())
+    found = distributions.LogNormal(0.0, 1.0).log_prob(torch.tensor(2.0))
+    assert found.item() == pytest.approx(stats.lognorm(1).logpdf(2))
+
+
+def test_a_mixture_has_the_variance_of_both_parts(layout):
+    loc, scale = randn(2, 3, 4), randn(2, 3, 4).abs()
+    weights = distributions.Categorical(randn(2, 3).abs())
+
+    def variance(components):
+        return distributions.MixtureSameFamily(weights, Independent(components, 1)).variance
+
+    expected = sum(variance(Normal(part, scale / 2**0.5)) for part in (loc.real, loc.imag))
+    torch.testing.assert_close(variance(ComplexNormal(ours(loc, layout), scale)), expected)
+
+
+def test_a_native_location_is_enough_also_in_compiled_code():
+    program = """
+import torch
+from torch.distributions import AffineTransform, TransformedDistribution
+from complex_tensor.diffusion import ComplexNormal
+def density(z):
+    return TransformedDistribution(ComplexNormal(z, 1.0), AffineTransform(0, 2.0)).log_prob(z)
+print(torch.compile(density, backend="eager", fullgraph=True)(torch.tensor(0j)).exp().item())
+"""
+    assert float(output_of("-c", program)) == pytest.approx(1 / (4 * torch.pi))
