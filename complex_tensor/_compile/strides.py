@@ -20,6 +20,16 @@ def is_dense(x: Tensor) -> bool:
     return known_to_be(x.storage_offset(), 0)
 
 
+def may_overlap_itself(x: Tensor) -> bool:
+    """For static sizes. False if each stride steps over all that the smaller ones reach."""
+    reach = 0
+    for step, size in sorted(zip(x.stride(), x.shape, strict=True)):
+        if size > 1 and step <= reach:
+            return x.numel() > 0
+        reach += (size - 1) * step
+    return False
+
+
 def memory_order(x: Tensor) -> list[int]:
     """The dims from the outermost to the innermost, where those of size one keep their places."""
     dims = [dim for dim, size in enumerate(x.shape) if not known_to_be(size, 1)]

@@ -14,6 +14,7 @@ from complex_tensor._compat.patching import TRACING
 from complex_tensor._compat.tracing import is_functionalised
 from complex_tensor._compile.caching import stable_hash
 from complex_tensor._compile.results import Place, returned_place, view_like
+from complex_tensor._compile.strides import may_overlap_itself
 from complex_tensor._compile.tangents import coerce_tangent
 from complex_tensor._core.tensor import ComplexTensor, wrap
 
@@ -207,3 +208,23 @@ def _hide_parts_from_native_results() -> None:
         return run
 
     AOTDispatchSubclassWrapper.post_compile = post_compile  # type: ignore[method-assign, assignment]
+
+
+@TRACING.patch(
+    _AOT + "schemas.MemoryFormatMeta.from_tensor",
+    test="tests/compiler/test_writes.py::test_a_result_may_overlap_itself",
+)
+def _keep_gradients_from_overlapping() -> None:
+    """A result's gradient is copied to the strides of that result. If those overlap, as after
+    `unfold`, the copy loses values. That holds for real results too, such as `z.real.unfold`."""
+    from torch._functorch._aot_autograd.schemas import MemoryFormatMeta
+
+    plain = MemoryFormatMeta.from_tensor
+
+    def from_tensor(t: Tensor, *args: Any, **kwargs: Any) -> Any:
+        meta = plain(t, *args, **kwargs)
+        if meta is not None and meta.stride is not None and may_overlap_itself(t):
+            return MemoryFormatMeta(memory_format=torch.contiguous_format)
+        return meta
+
+    MemoryFormatMeta.from_tensor = staticmethod(from_tensor)  # type: ignore[method-assign]

@@ -302,3 +302,27 @@ def test_views_of_an_input_after_a_write_to_a_negated_part(layout, requires_grad
     actual = torch.compile(function, backend="aot_eager")(z)
     for pair in zip((*actual, z), (*function(native), native), strict=True):
         assert_matches(*pair)
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda z: z.unfold(0, 3, 1),
+        lambda z: z.imag.unfold(0, 4, 2),
+        lambda z: z.as_strided((4, 3), (1, 1)),
+        lambda z: z.real.expand(2, 6),
+    ],
+)
+def test_a_result_may_overlap_itself(way, view):
+    def gradient(function, z):
+        result = function(z)
+        weights = torch.arange(result.numel()).view(result.shape)
+        return torch.autograd.grad((result * weights).abs().square().sum(), z)[0]
+
+    def doubled(z):
+        return view(z * 2)
+
+    native = randn(6, requires_grad=True)
+    with without_code_generation():
+        found = gradient(way.compile(doubled), way.tensor(native))
+    assert_matches(found, gradient(doubled, native))
