@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from complex_tensor._adoption.signals import FFTS, NARROW_DTYPES, signal_of, transform_widened
 from complex_tensor._compat.imports import when_imported
 from complex_tensor._compat.inductor import BACKEND_NAME
 from complex_tensor._compat.patching import TENSORS, TRACING
@@ -46,13 +47,16 @@ def _trace_getters() -> None:
         setattr(TensorVariable, f"method_attr_{name}", partialmethod(getter, name=name))
 
 
+def _is_our_backend(tracer: Any) -> bool:
+    return getattr(tracer.output.compiler_fn, "_compiler_name", None) == BACKEND_NAME
+
+
 def _is_ours_to_trace(target: Any, name: str, tracer: Any) -> bool:
     if isinstance(target, ComplexTensor):
         return name in _PARTS or name == "data"
     # Torch cannot trace a part of a conjugated native input that was written to.
     native = isinstance(target, torch.Tensor) and target.is_complex() and not target.is_conj()
-    backend = getattr(tracer.output.compiler_fn, "_compiler_name", None)
-    return native and backend == BACKEND_NAME and name in ("real", "imag", "data")
+    return native and _is_our_backend(tracer) and name in ("real", "imag", "data")
 
 
 def _set_data(target: Any, value: Any) -> Any:
@@ -131,3 +135,37 @@ def _hide_bases() -> None:
         return replace(without_base(description), attrs=attrs)
 
     MetaTensorDescriber.describe_tensor = describe  # type: ignore[method-assign]
+
+
+_TRANSFORMS = [*FFTS, torch.stft]
+
+
+def _transform(position: int, /, *args: Any, **kwargs: Any) -> torch.Tensor:
+    """What torch takes, as under the CPU's autocast, keeps the result that it has in eager mode."""
+    try:
+        return _TRANSFORMS[position](*args, **kwargs)
+    except RuntimeError:
+        return transform_widened(_TRANSFORMS[position], *args, **kwargs)
+
+
+@TRACING.patch(
+    "torch._dynamo.variables.TorchInGraphFunctionVariable.call_function",
+    test="tests/compiler/test_behaviour.py::test_a_real_signal_in_16_bits_is_transformed",
+)
+def _trace_narrow_signals() -> None:
+    """Torch's FFTs refuse most real signals in 16 bits, as autocast makes them, before
+    `complex_tensor.compile` gets the graph. Other backends are not affected."""
+    from torch._dynamo.variables import ConstantVariable, TorchInGraphFunctionVariable
+
+    plain = TorchInGraphFunctionVariable.call_function
+
+    def call_function(variable: Any, tracer: Any, args: Any, kwargs: Any) -> Any:
+        position = next((i for i, each in enumerate(_TRANSFORMS) if each is variable.value), None)
+        signal = None if position is None else signal_of(args, kwargs)
+        dtype = None if signal is None else getattr(_example(signal), "dtype", None)
+        if dtype in NARROW_DTYPES and _is_our_backend(tracer) and "out" not in kwargs:
+            variable = TorchInGraphFunctionVariable(_transform)
+            args = [ConstantVariable.create(position), *args]
+        return plain(variable, tracer, args, kwargs)
+
+    TorchInGraphFunctionVariable.call_function = call_function  # type: ignore[method-assign, assignment]

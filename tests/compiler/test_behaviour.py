@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import complex_tensor
+from benchmarks.programs.models import s4d
 from complex_tensor import ComplexTensor, to_native
 from complex_tensor._parts.layout import PACK
 from tests.compiler.graphs import without_code_generation
@@ -237,3 +238,43 @@ def test_a_call_skips_the_general_code_for_subclasses(monkeypatch):
     if importlib.util.find_spec("torch._functorch._aot_autograd.subclass_codegen") is None:
         monkeypatch.setattr(ComplexTensor, "__tensor_unflatten__", None)
     assert_matches(compiled(ours(z, "planar")), z * z)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: torch.fft.irfft(torch.fft.rfft(x, 32) * torch.fft.rfft(input=x, n=32)),
+        lambda x: torch.fft.hfft(x) + torch.fft.fft2(x).imag.sum(),
+        lambda x: torch.stft(x, 8, window=x[0, :8], return_complex=True).real,
+    ],
+)
+def test_a_real_signal_in_16_bits_is_transformed(dtype, function):
+    x = torch.randn(2, 16).to(dtype).requires_grad_()
+    with without_code_generation():
+        found = complex_tensor.compile(function, fullgraph=True)(x)
+    expected = function(x.double())
+    assert found.dtype == dtype
+    pairs = [(y, *torch.autograd.grad(y.square().mean(), x)) for y in (found.double(), expected)]
+    for rounded, exact in zip(*pairs, strict=True):
+        assert (rounded - exact).norm() <= 4 * torch.finfo(dtype).eps * exact.norm()
+
+
+def test_a_real_signal_that_autocast_widens_keeps_its_dtype():
+    x = torch.randn(16).bfloat16()
+    with torch.autocast("cpu"):
+        found = complex_tensor.compile(lambda x: torch.fft.rfft(x), backend="aot_eager")(x)
+        torch.testing.assert_close(found, torch.fft.rfft(x))
+
+
+def test_a_converted_state_space_layer_compiles_under_autocast(device):
+    model, (u,), _ = s4d(small=True)
+    model, u = model.to(device), u.to(device).requires_grad_()
+    expected = model(u)
+    (expected_gradient,) = torch.autograd.grad(expected.square().sum(), u)
+    with without_code_generation():
+        with torch.autocast(device, torch.bfloat16):
+            found = complex_tensor.compile(complex_tensor.convert(model), fullgraph=True)(u)
+        (gradient,) = torch.autograd.grad(found.square().sum(), u)
+    for rounded, exact in ((found, expected), (gradient, expected_gradient)):
+        assert (rounded - exact).norm() <= 4 * torch.finfo(torch.bfloat16).eps * exact.norm()
