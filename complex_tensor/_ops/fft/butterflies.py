@@ -6,7 +6,8 @@ import struct
 from collections.abc import Iterable
 from fractions import Fraction
 
-PRIMES = (2, 3, 5, 7)
+SMALL_PRIMES = (2, 3, 5, 7)
+PRIMES = (*SMALL_PRIMES, 11, 13, 17, 19, 23, 29, 31)
 
 
 def literal(x: float) -> str:

@@ -12,10 +12,12 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from complex_tensor._ops.fft.butterflies import PRIMES
+from complex_tensor._ops.fft.butterflies import PRIMES, SMALL_PRIMES
 from complex_tensor._ops.fft.steps import Transform
 
 _LONGEST = 16384
+_LONGEST_ROUGH = 4096
+"""With a prime above 7, whose butterfly needs more registers than a large block leaves a thread."""
 _LARGEST_RADIX = 32
 _MOST_ELEMENTS = 42
 """For a thread. More would not fit its registers."""
@@ -30,15 +32,21 @@ def points_of(step: Transform) -> int:
     return step.length // 2 if halved else step.length
 
 
-def is_smooth(length: int) -> bool:
-    for prime in PRIMES:
+def _rough_part(length: int) -> int:
+    for prime in SMALL_PRIMES:
         while length > 1 and length % prime == 0:
             length //= prime
-    return length == 1
+    return length
+
+
+def is_smooth(length: int) -> bool:
+    return _rough_part(length) == 1
 
 
 def has_tiling(step: Transform, shared_memory: int) -> bool:
-    return step.length > 1 and is_smooth(step.length) and points_of(step) <= _room(shared_memory)
+    points = points_of(step)
+    has_radices = is_smooth(points) or (_rough_part(points) in PRIMES and points <= _LONGEST_ROUGH)
+    return step.length > 1 and has_radices and points <= _room(shared_memory)
 
 
 def _room(shared_memory: int) -> int:

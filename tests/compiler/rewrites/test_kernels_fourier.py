@@ -174,7 +174,7 @@ def test_what_is_no_step_stays_outside(device, function):
 
 def test_other_lengths_stay_with_the_library(device):
     (graph,) = compiled_graphs(
-        lambda x: fft.irfft2(x, (11, 22)), make(device, ((11, 12), COMPLEX, False))
+        lambda x: fft.irfft2(x, (37, 74)), make(device, ((37, 38), COMPLEX, False))
     )
     assert not graph.find_nodes(op="call_function", target=CHAIN)
 

@@ -47,25 +47,25 @@ def assert_filters_real(length, device):
     assert_agrees(FourierChain(steps), x, complex_noise(length // 2 + 1, device=device))
 
 
-@pytest.mark.parametrize("length", [7, 320, 640, 2401, 16384])
+@pytest.mark.parametrize("length", [7, 320, 372, 640, 2401, 16384])
 def test_a_filter(device, length):
     assert_filters(length, device)
 
 
-@pytest.mark.parametrize("length", [2, 45, 400, 8192])
+@pytest.mark.parametrize("length", [2, 45, 400, 510, 8192])
 def test_a_real_filter(device, length):
     assert_filters_real(length, device)
 
 
 @pytest.mark.cuda
-@pytest.mark.parametrize("length", [*EVERY_LENGTH[::48], 14406, 15625])
+@pytest.mark.parametrize("length", [*EVERY_LENGTH[::48], 14406, 15625, 13, 171, 368, 464, 3300])
 def test_lengths_of_every_kind(length):
     assert_filters(length, "cuda")
     assert_filters_real(length, "cuda")
 
 
 @pytest.mark.cuda
-@pytest.mark.parametrize("length", [48, 512, 2048])
+@pytest.mark.parametrize("length", [48, 368, 512, 2048])
 def test_many_blocks_at_once(length):
     """A missing barrier shows only when warps drift apart."""
     x, response = (

@@ -7,7 +7,7 @@ from complex_tensor._ops.fft import steps as s
 from complex_tensor._ops.fft.memory import dense_memory
 from complex_tensor._ops.fft.schedule import passes, simplified
 from complex_tensor._ops.fft.source import write_kernel
-from complex_tensor._ops.fft.tiling import choose_tiling, has_tiling, is_smooth
+from complex_tensor._ops.fft.tiling import choose_tiling, has_tiling
 from complex_tensor._parts.layout import Blank
 from tests.kernels import cuda_c
 
@@ -41,7 +41,7 @@ def test_another_batch_needs_no_other_kernel():
 
 @pytest.mark.parametrize("room", [99 * 1024, 227 * 1024])
 def test_every_length_has_a_block_that_a_card_can_run(room):
-    for length in filter(is_smooth, range(2, 16385)):
+    for length in range(2, 16385):
         if has_tiling(s.Transform(-1, length, True), room):
             for across in (False, True):
                 tiling = choose_tiling(length, across, room)
