@@ -54,11 +54,20 @@ def _suits_contraction(table: Tensor) -> bool:
 
 
 def _as_contraction(rows: Tensor, table: Tensor) -> Tensor:
-    """The kernel holds complex numbers, so it is quicker by half with two terms in each."""
-    left: Value = rows
-    right: Value = table
-    if len(table) % 2 == 0:  # ac + bd = Re((a + ib)(c − id))
-        left = Split(rows.unflatten(1, (-1, 2)).movedim(2, 0), planar=False)
-        right = Split(table.unflatten(0, (-1, 2)).movedim(1, 0), planar=True, conj=True)
-    blank = Blank((len(rows), table.shape[1]), rows.dtype)
-    return memory(contract([(0, 2), (2, 1), (), (0, 1)], left, right, None, blank))
+    """The kernel holds complex numbers, so it is quicker with two terms or results in each."""
+    depth, width = table.shape
+
+    def product(left: Value, right: Value, columns: int, planar: bool | None) -> Tensor:
+        blank = Blank((len(rows), columns), rows.dtype, planar)
+        return memory(contract([(0, 2), (2, 1), (), (0, 1)], left, right, None, blank))
+
+    if depth % 2 == 0:  # ac + bd = Re((a + ib)(c − id))
+        return product(_in_pairs(rows, 1), _in_pairs(table, 0)._replace(conj=True), width, None)
+    if width % 2 == 0:
+        return product(rows, _in_pairs(table, 1), width // 2, False).movedim(0, -1)
+    return product(rows, table, width, None)
+
+
+def _in_pairs(matrix: Tensor, dim: int) -> Split:
+    """Neighbours along ``dim`` as the parts of one number."""
+    return Split(matrix.unflatten(dim, (-1, 2)).movedim(dim + 1, 0), matrix.stride(dim) != 1)
