@@ -9,7 +9,7 @@ from torch import Tensor
 from torch._library.custom_ops import _maybe_get_opdef
 from torch._prims_common import is_contiguous_or_false, suggest_memory_format
 
-from complex_tensor._compat.dispatch import OpOverload
+from complex_tensor._compat.dispatch import OpOverload, overloads_of, schema_of
 from complex_tensor._compat.wrapper import shares_storage
 
 
@@ -33,9 +33,16 @@ def if_present(*names: str) -> list[OpOverload]:
 
 
 def has_own_kernel(op: OpOverload) -> bool:
-    """Whether a CPU or CUDA kernel computes ``op``, and so decides which dtypes it takes."""
-    keys = (torch._C.DispatchKey.CPU, torch._C.DispatchKey.CUDA)
-    return any(torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key) for key in keys)
+    """Whether a CPU or CUDA kernel computes ``op``, and so decides which dtypes it takes.
+
+    An overload for a number makes a tensor of that, and calls the kernel of another overload.
+    """
+    takes_number = any(str(each.type) == "number" for each in schema_of(op).arguments)
+    return any(
+        torch._C._dispatch_has_kernel_for_dispatch_key(each.name(), key)
+        for each in (overloads_of(op.overloadpacket) if takes_number else [op])
+        for key in (torch._C.DispatchKey.CPU, torch._C.DispatchKey.CUDA)
+    )
 
 
 def lacks_derivative(op: OpOverload) -> bool:

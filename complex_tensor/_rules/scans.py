@@ -96,8 +96,10 @@ def _product_with_gradient(
 ) -> Any:
     """Torch's derivative divides by ``z``, or for a subclass takes time that is quadratic."""
     part_dtype = requested_part_dtype(kwargs.get("dtype"), z)
-    if part_dtype is None or not needs_autograd(z):
+    if not needs_autograd(z):
         return proceed(z, dim, **kwargs)
+    if part_dtype is None:  # Torch's derivative would still read both parts.
+        return z.to(kwargs["dtype"]).cumprod(dim, **kwargs)
     return cumulative_product(with_dtype([z], part_dtype)[0], wrap_dim(dim, z.dim()))
 
 
