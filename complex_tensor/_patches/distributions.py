@@ -5,9 +5,10 @@ from functools import partial, wraps
 from typing import Any
 
 from torch import Tensor
-from torch.distributions import MixtureSameFamily, transforms
+from torch.distributions import MixtureSameFamily, TransformedDistribution, transforms
 
 from complex_tensor._compat.patching import TENSORS
+from complex_tensor._core.operands import is_complex
 
 _TESTS = "tests/diffusion/test_distributions.py::"
 Jacobian = Callable[[Any, Tensor, Tensor], Tensor]
@@ -32,7 +33,7 @@ def _refused(real: Jacobian, transform: Any, x: Tensor, y: Tensor) -> Tensor:
     )
 
 
-_JACOBIANS = {
+_JACOBIANS: dict[Any, Callable[..., Tensor]] = {
     transforms.AffineTransform: _of_both_parts,
     transforms.ReshapeTransform: _as_real,
     transforms.ComposeTransform: _as_real,
@@ -46,8 +47,7 @@ _JACOBIANS = {
 def _with_complex_case(real: Jacobian, handler: Callable[..., Tensor]) -> Jacobian:
     @wraps(real)
     def log_abs_det_jacobian(self: Any, x: Tensor, y: Tensor) -> Tensor:
-        is_complex = isinstance(x, Tensor) and x.is_complex()
-        return (partial(handler, real) if is_complex else real)(self, x, y)
+        return (partial(handler, real) if is_complex(x) else real)(self, x, y)
 
     return log_abs_det_jacobian
 
@@ -59,7 +59,41 @@ def _with_complex_case(real: Jacobian, handler: Callable[..., Tensor]) -> Jacobi
 def _count_both_parts() -> None:
     """A complex value has two real dimensions, and `exp` and its kin are not one-to-one on it."""
     for kind, handler in _JACOBIANS.items():
-        kind.log_abs_det_jacobian = _with_complex_case(kind.log_abs_det_jacobian, handler)  # type: ignore[method-assign, assignment]
+        kind.log_abs_det_jacobian = _with_complex_case(kind.log_abs_det_jacobian, handler)
+
+
+def _stays_complex(transform: Any) -> bool:
+    """A user's own transform may map complex values to real ones, such as their pairs."""
+    if isinstance(transform, transforms.ComposeTransform):
+        return all(map(_stays_complex, transform.parts))
+    kinds = (type(transform), type(transform.inv))
+    return any(kind in _JACOBIANS for kind in kinds)
+
+
+def _draws_complex_values(distribution: Any) -> bool:
+    if isinstance(distribution, MixtureSameFamily):
+        return _draws_complex_values(distribution.component_distribution)
+    if not hasattr(distribution, "base_dist"):
+        return is_complex(getattr(distribution, "loc", None))
+    maps = getattr(distribution, "transforms", ())
+    return _draws_complex_values(distribution.base_dist) and all(map(_stays_complex, maps))
+
+
+@TENSORS.patch(
+    "`TransformedDistribution.log_prob`",
+    test=_TESTS + "test_a_real_value_is_a_point_of_the_plane",
+)
+def _score_in_the_plane() -> None:
+    """Transforms go by the dtype of the value, which may be real for a complex distribution."""
+    real = TransformedDistribution.log_prob
+
+    @wraps(real)
+    def log_prob(self: Any, value: Any) -> Any:
+        if isinstance(value, Tensor) and not value.is_complex() and _draws_complex_values(self):
+            value = value + 0j
+        return real(self, value)
+
+    TransformedDistribution.log_prob = log_prob  # type: ignore[method-assign]
 
 
 @TENSORS.patch(

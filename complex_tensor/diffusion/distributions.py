@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from numbers import Complex, Real
 from typing import Any
 
 import torch
@@ -35,7 +36,7 @@ class ComplexNormal(Distribution):
         self, loc: Tensor | complex, scale: Tensor | float, validate_args: bool | None = None
     ) -> None:
         _prepare_wrappers()
-        if is_complex(scale) or isinstance(scale, complex):
+        if is_complex(scale) or (isinstance(scale, Complex) and not isinstance(scale, Real)):
             raise TypeError("scale must be real: it is the root of E|z − loc|²")
         tensors = [x for x in (loc, scale) if isinstance(x, Tensor)] or [torch.zeros(())]
         dtype = result_dtype(tensors)

@@ -1,5 +1,6 @@
 """``ComplexNormal`` against SciPy's normal distribution of the two parts."""
 
+import numpy as np
 import pytest
 import torch
 from torch import distributions
@@ -63,8 +64,9 @@ def test_kinds_of_parameters():
     assert ComplexNormal(0, torch.ones(2).bfloat16()).sample().part_dtype == torch.bfloat16
     assert ComplexNormal(torch.arange(2), 1).mean.tolist() == [0, 1]
     assert not isinstance(ComplexNormal(randn(2), 1).sample(), ComplexTensor)
-    with pytest.raises(TypeError, match="scale must be real"):
-        ComplexNormal(0, 1j)
+    for scale in (1j, np.complex64(1 + 1j)):
+        with pytest.raises(TypeError, match="scale must be real"):
+            ComplexNormal(0, scale)
     with pytest.raises(ValueError, match="scale"):
         ComplexNormal(0, -1.0, validate_args=True)
 
@@ -85,6 +87,13 @@ def test_an_affine_map_has_the_density_of_its_parts(scale, inverse, layout):
     reference = stats.multivariate_normal(torch.view_as_real(mean).numpy(), variance)
     expected = torch.tensor(reference.logpdf(torch.view_as_real(value).numpy()).sum())
     torch.testing.assert_close(mapped.log_prob(ours(value, layout)), expected)
+
+
+def test_a_real_value_is_a_point_of_the_plane():
+    normal = Independent(ComplexNormal(0, torch.ones(1).double()), 1)
+    mapped = TransformedDistribution(normal, distributions.AffineTransform(0, 0.5).inv)
+    found = mapped.log_prob(torch.ones(1).double())
+    assert found.item() == pytest.approx(stats.multivariate_normal([0, 0], 2).logpdf([1, 0]))
 
 
 def test_a_map_that_is_not_one_to_one_has_no_density():
