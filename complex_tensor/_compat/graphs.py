@@ -182,6 +182,18 @@ def constant_pairs(node: Node) -> Tensor | None:
         return torch.view_as_real(tensor.detach().resolve_conj()).clone()
 
 
+def is_constant_zeros(node: Node) -> bool:
+    """Whether it is a literal zero that tracing made a tensor of, as for ``x[1:] = 0``."""
+    if node.op != "get_attr":
+        return False
+    tensor = getattr(node.graph.owning_module, str(node.target), None)
+    is_literal = all(user.target is torch.ops.aten.lift_fresh_copy.default for user in node.users)
+    if not is_literal or type(tensor) is not Tensor or tensor.is_meta:
+        return False
+    with _disable_current_modes():
+        return not tensor.any()
+
+
 def is_incoming_gradient(node: Node) -> bool:
     return node.op == "placeholder" and "tangents" in str(node.target)
 

@@ -1,17 +1,19 @@
 """Reading a node of an aten graph as steps of a Fourier chain, however they were spelt."""
 
+import itertools
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.fx import Node
 
 from complex_tensor._compat.graphs import known_to_be, value_of
-from complex_tensor._compile.aliasing import viewed_node
+from complex_tensor._compile.rewrites._zeros import CASTS, is_zeros
 from complex_tensor._ops.fft.steps import (
+    Along,
     Frames,
     Modulus,
     RealPart,
@@ -25,12 +27,13 @@ from complex_tensor._ops.fft.steps import (
 aten = torch.ops.aten
 
 TRANSFORMS = (aten._fft_c2c.default, aten._fft_r2c.default, aten._fft_c2r.default)
-_CASTS = (torch.ops.prims.convert_element_type.default, aten._to_copy.default)
 _COPIES = (aten.clone.default, aten.alias.default, aten.detach.default)
 _PRODUCTS = (aten.mul.Tensor, aten.mul.Scalar)
-_ZEROS = (aten.zeros.default, aten.zeros_like.default, aten.new_zeros.default)
-_FILLED = {aten.full.default: 1, aten.full_like.default: 1, aten.new_full.default: 2}
+_PADS = (aten.slice_backward.default, aten.slice_scatter.default, aten.constant_pad_nd.default)
 _SINGLE = (torch.float32, torch.complex64)
+
+
+Role = Literal["factor", "divisor", "keeps", "clears"]
 
 
 class Link(NamedTuple):
@@ -45,6 +48,8 @@ class Link(NamedTuple):
     """For a rearrangement, the dim of ``source`` that each dim is. None is a new one."""
     inner: Sequence[Node] = ()
     """The nodes between the two."""
+    role: Role = "factor"
+    """What ``factor`` does to the value."""
 
 
 _Reader = Callable[..., Iterator[Link]]
@@ -68,6 +73,13 @@ def links_to(node: Node) -> list[Link]:
     return [link for reader in _readers.get(node.target, ()) for link in reader(node, *node.args)]
 
 
+def upstream(node: Node, depth: int = 8) -> Iterator[Node]:
+    """``node``, and the values that a few links lead from to it."""
+    yield node
+    for link in links_to(node) if depth else ():
+        yield from upstream(link.source, depth - 1)
+
+
 def _are_literal(*numbers: Any) -> bool:
     return all(type(number) is int for number in numbers)
 
@@ -77,18 +89,8 @@ def _from_end(x: Node, dim: int) -> int:
     return dim % rank - rank
 
 
-def _same_sizes(a: Sequence[Any], b: Sequence[Any]) -> bool:
+def same_sizes(a: Sequence[Any], b: Sequence[Any]) -> bool:
     return len(a) == len(b) and all(map(known_to_be, a, b))
-
-
-def is_zeros(x: Any) -> bool:
-    if not isinstance(x, Node):
-        return False
-    if x.target in _FILLED:
-        return bool(x.args[_FILLED[x.target]] == 0)
-    if x.target in (*_CASTS, aten.clone.default) or viewed_node(x):
-        return is_zeros(x.args[0])
-    return x.target in _ZEROS
 
 
 def _span(
@@ -102,10 +104,49 @@ def _span(
     return Resize(_from_end(x, dim), size, start, stop) if start < stop else None
 
 
-def _as_crop(x: Any) -> tuple[Node, Resize] | None:
+def _as_resize(x: Any) -> tuple[Link, Resize] | None:
     found = [link for link in links_to(x) if len(link.steps) == 1] if isinstance(x, Node) else []
     step = found[0].steps[0] if found else None
-    return (found[0].source, step) if isinstance(step, Resize) and not step.pads else None
+    return (found[0], step) if isinstance(step, Resize) else None
+
+
+def _as_crop(x: Any) -> tuple[Node, Resize] | None:
+    found = _as_resize(x)
+    return (found[0].source, found[1]) if found and not found[1].pads else None
+
+
+def _moved_run(dim: int, size: int, start: int, count: int, new_size: int, at: int) -> list[Step]:
+    """Put ``count`` elements from ``start`` among zeros, from ``at``. Both lines wrap around."""
+    if size == count == new_size:
+        return [Roll(dim, size, at - start)]
+    steps: list[Along] = []
+    if start + count > size:
+        steps, start = [Roll(dim, size, -start)], 0
+    if count < size:
+        steps.append(Resize(dim, size, start, start + count))
+    before = at if at + count <= new_size else 0
+    if count < new_size:
+        steps.append(Resize(dim, count, -before, new_size - before))
+    return [*steps, Roll(dim, new_size, at)] if before != at else [*steps]
+
+
+def _joined(node: Node, dim: int, places: dict[int, Node], inner: Sequence[Node]) -> Iterator[Link]:
+    """Two slices at ``places`` among zeros, if they meet in both lines, perhaps around the ends."""
+    found = {at: each for at, x in places.items() if (each := _as_resize(x)) and not each[1].pads}
+    new_size = value_of(node).shape[dim]
+    if len(found) != 2 or len(places) != 2 or not _are_literal(new_size):
+        return
+    for (at, (link, first)), (then, (other, second)) in itertools.permutations(found.items()):
+        count = first.new_size + second.new_size
+        if (
+            (link.source, first.dim, second.dim) == (other.source, dim, dim)
+            and (first.stop % first.size, (at + first.new_size) % new_size) == (second.start, then)
+            and count <= min(first.size, new_size)
+        ):
+            steps = _moved_run(dim, first.size, first.start, count, new_size, at)
+            between = [*inner, *places.values(), *link.inner, *other.inner]
+            yield Link(node, link.source, steps, inner=between)
+            return
 
 
 @_reads(*TRANSFORMS)
@@ -115,7 +156,7 @@ def _transform(node: Node, x: Node, dims: Sequence[int], *settings: Any) -> Iter
         yield Link(node, x, *steps_of_aten_transform(node.target, shape, dims, *settings))
 
 
-@_reads(*_COPIES, *_CASTS)
+@_reads(*_COPIES, *CASTS)
 def _copy(node: Node, x: Node, *_: Any) -> Iterator[Link]:
     old, new = value_of((x, node))
     widens = old.dtype in (*_SINGLE, torch.float16, torch.bfloat16)
@@ -125,7 +166,7 @@ def _copy(node: Node, x: Node, *_: Any) -> Iterator[Link]:
 
 @_reads(aten.copy.default)
 def _assignment(node: Node, _target: Node, x: Node, *_: Any) -> Iterator[Link]:
-    if _same_sizes(value_of(node).shape, value_of(x).shape):
+    if same_sizes(value_of(node).shape, value_of(x).shape):
         yield from _copy(node, x)
 
 
@@ -147,14 +188,14 @@ def _transpose(node: Node, x: Node, a: int, b: int) -> Iterator[Link]:
 def _add_or_drop_ones(node: Node, x: Node, *_: Any) -> Iterator[Link]:
     old, new = value_of(x).shape, value_of(node).shape
     olds, news = ([d for d in range(-len(s), 0) if not known_to_be(s[d], 1)] for s in (old, new))
-    if _same_sizes([old[dim] for dim in olds], [new[dim] for dim in news]):
+    if same_sizes([old[dim] for dim in olds], [new[dim] for dim in news]):
         origins = dict(zip(news, olds, strict=True))
         yield Link(node, x, axes=[origins.get(dim) for dim in range(-len(new), 0)])
 
 
 @_reads(aten.slice.Tensor)
 def _slice(node: Node, x: Node, *where: Any) -> Iterator[Link]:
-    if _same_sizes(value_of(node).shape, value_of(x).shape):
+    if same_sizes(value_of(node).shape, value_of(x).shape):
         yield Link(node, x)
     elif crop := _span(x, *where):
         yield Link(node, x, [crop])
@@ -167,7 +208,7 @@ def _piece(node: Node, pieces: Node, position: int) -> Iterator[Link]:
         dim: Any = (*pieces.args, 0)[2]
         sizes = [piece.shape[dim] for piece in value_of(pieces)[: position + 1]]
         crop = _are_literal(*sizes) and _span(x, dim, sum(sizes[:-1]), sum(sizes))
-        if crop and sum(bool(user.users) for user in pieces.users) == 1:
+        if crop:
             yield Link(node, x, [crop], inner=[pieces])
 
 
@@ -192,6 +233,9 @@ def _scatter(node: Node, base: Node, x: Node, *where: Any) -> Iterator[Link]:
     crop = _span(base, *where)
     if crop and is_zeros(base):
         yield Link(node, x, crop.adjoint())
+    elif crop and is_zeros(x) and (count := crop.size - crop.new_size):
+        start = crop.stop % crop.size
+        yield Link(node, base, _moved_run(crop.dim, crop.size, start, count, crop.size, start))
     elif crop:
         for link in links_to(x) if x.target in _PRODUCTS else ():
             if link.factor is None and _as_crop(link.source) == (base, crop):
@@ -206,40 +250,56 @@ def _cat(node: Node, pieces: Sequence[Node], dim: int = 0) -> Iterator[Link]:
         return
     sizes = [value_of(x).shape[dim] for x in pieces]
     filled = [at for at, x in enumerate(pieces) if not is_zeros(x)]
-    if len(filled) == 1 and _are_literal(*sizes) and value_of(pieces[filled[0]]).dtype in _SINGLE:
+    if not _are_literal(*sizes) or any(value_of(pieces[at]).dtype not in _SINGLE for at in filled):
+        return
+    if len(filled) == 1:
         (at,) = filled
         pad = Resize(_from_end(node, dim), sizes[at], -sum(sizes[:at]), sum(sizes[at:]))
         yield Link(node, pieces[at], [pad])
-    elif len(pieces) == 2 and (tail := _as_crop(pieces[0])):
-        x, crop = tail
-        head = Resize(_from_end(node, dim), crop.size, 0, crop.start)
-        if crop.stop == crop.size and crop.dim == head.dim and _as_crop(pieces[1]) == (x, head):
-            yield Link(node, x, [Roll(crop.dim, crop.size, crop.new_size)], inner=pieces)
+    elif len(filled) == 2:
+        places = {sum(sizes[:at]): pieces[at] for at in filled}
+        yield from _joined(node, _from_end(node, dim), places, ())
 
 
 @_reads(aten.add.Tensor)
-def _gradient_of_swapped_halves(node: Node, *terms: Any) -> Iterator[Link]:
-    if node.kwargs or not all(
-        getattr(x, "target", None) is aten.slice_backward.default for x in terms
-    ):
+def _sum(node: Node, a: Any, b: Any) -> Iterator[Link]:
+    if isinstance(a, Node) and not isinstance(b, Node) and b == 0:
+        yield from _copy(node, a)
+    placed = [
+        each for x in (a, b) if getattr(x, "target", None) in _PADS and (each := _as_resize(x))
+    ]
+    if node.kwargs or len(placed) != 2 or not same_sizes(value_of(a).shape, value_of(b).shape):
         return
-    moves = []
-    for term in terms:
-        crop, place = _as_crop(term.args[0]), _span(term, *term.args[2:])
-        if not crop or not place or (crop[1].dim, crop[1].size) != (place.dim, place.size):
-            return
-        moves.append((crop[1].start, crop[1].stop, place.start - crop[1].start, crop[0], place.dim))
-    (start, middle, shift, x, dim), second = sorted(moves, key=lambda move: move[0])
-    size = value_of(node).shape[dim]
-    if (start, shift) == (0, size - middle) and second == (middle, size, -middle, x, dim):
-        inner = [*terms, *(term.args[0] for term in terms)]
-        yield Link(node, x, [Roll(dim, size, shift)], inner=inner)
+    dim = placed[0][1].dim
+    if all(pad.dim == dim and pad.start <= 0 <= pad.stop - pad.size for _, pad in placed):
+        yield from _joined(node, dim, {-pad.start: link.source for link, pad in placed}, (a, b))
 
 
-@_reads(aten.roll.default)
-def _roll(node: Node, x: Node, shifts: Sequence[Any], dims: Sequence[int] = ()) -> Iterator[Link]:
-    shape = value_of(x).shape
-    if dims and shape and _are_literal(*shifts, *(shape[dim] for dim in dims)):
+def as_roll(node: Node) -> tuple[Sequence[Any], Sequence[int]] | None:
+    """The shifts and dims. Inductor indexes a real tensor by ``(arange(n) + start) % n``."""
+    args: Any = node.args
+    if node.target is aten.roll.default:
+        return args[1:] if len(args) == 3 and args[2] and value_of(node).dim() else None
+    if node.target is not aten.index.Tensor or not args[1] or any(args[1][:-1]):
+        return None
+    index, dim = args[1][-1], len(args[1]) - 1
+    if getattr(index, "target", None) is not aten.fmod.Scalar:
+        return None
+    (moved, period), size = index.args, value_of(args[0]).shape[dim]
+    if moved.target is not aten.add.Tensor or moved.kwargs:
+        return None
+    counting, start = moved.args
+    if getattr(counting, "target", None) is not torch.ops.prims.iota.default:
+        return None
+    numbers = (*counting.args, counting.kwargs["start"], counting.kwargs["step"], period)
+    is_roll = _are_literal(start, size, *numbers) and numbers == (size, 0, 1, size) and start >= 0
+    return ([-start], [dim]) if is_roll else None
+
+
+@_reads(aten.roll.default, aten.index.Tensor)
+def _roll(node: Node, x: Node, *_: Any) -> Iterator[Link]:
+    shape, (shifts, dims) = value_of(x).shape, as_roll(node) or ((), ())
+    if dims and _are_literal(*shifts, *(shape[dim] for dim in dims)):
         pairs = zip(dims, shifts, strict=True)
         yield Link(node, x, [Roll(_from_end(x, dim), shape[dim], shift) for dim, shift in pairs])
 
@@ -265,6 +325,32 @@ def _product(node: Node, a: Any, b: Any) -> Iterator[Link]:
 def _quotient(node: Node, x: Any, divisor: Any) -> Iterator[Link]:
     if isinstance(divisor, int | float) and divisor:
         yield from _product(node, x, 1 / divisor)
+    elif isinstance(divisor, Node) and value_of(node).is_complex():
+        # Native complex division too multiplies by a reciprocal.
+        yield from _in_role("divisor", node, x, divisor)
+
+
+def _in_role(role: Role, node: Node, x: Any, factor: Node) -> Iterator[Link]:
+    links = (link for link in _product(node, x, factor) if link.source is x)
+    return (link._replace(role=role) for link in itertools.islice(links, 1))
+
+
+@_reads(aten.where.self)
+def _choice(node: Node, mask: Node, a: Any, b: Any) -> Iterator[Link]:
+    choices: tuple[tuple[Role, Any, Any], ...] = (("keeps", a, b), ("clears", b, a))
+    for role, x, other in choices:
+        if is_zeros(other) and _has_form_of(node, x):
+            yield from _in_role(role, node, x, mask)
+
+
+@_reads(aten.masked_fill.Scalar, aten.masked_fill.Tensor)
+def _masked(node: Node, x: Node, mask: Node, fill: Any) -> Iterator[Link]:
+    return _choice(node, mask, fill, x)
+
+
+def _has_form_of(node: Node, x: Any) -> bool:
+    old, new = value_of((x, node))
+    return isinstance(old, Tensor) and old.dtype == new.dtype and same_sizes(old.shape, new.shape)
 
 
 @_reads(aten.neg.default)
@@ -276,6 +362,25 @@ def _negation(node: Node, x: Node) -> Iterator[Link]:
 def _real_part(node: Node, pairs: Node, dim: int, index: Any) -> Iterator[Link]:
     if pairs.target is aten.view_as_real.default and (_from_end(pairs, dim), index) == (-1, 0):
         yield Link(node, pairs.all_input_nodes[0], [RealPart()], inner=[pairs])
+
+
+@_reads(aten.view_as_complex.default)
+def _gradient_of_real_part(node: Node, pairs: Node) -> Iterator[Link]:
+    args: Any = pairs.args
+    if pairs.target is aten.select_scatter.default and is_zeros(args[0]):
+        part = args[1]
+    elif pairs.target is aten.select_backward.default:
+        part = args[0]
+    else:
+        return
+    if (_from_end(pairs, args[2]), args[3]) == (-1, 0):
+        yield from (link._replace(inner=[pairs]) for link in _assignment(node, pairs, part))
+
+
+@_reads(aten.complex.default)
+def _from_real_part(node: Node, re: Node, im: Node) -> Iterator[Link]:
+    if is_zeros(im):
+        yield from _assignment(node, im, re)
 
 
 @_reads(aten.abs.default)

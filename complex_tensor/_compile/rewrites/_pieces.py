@@ -3,6 +3,7 @@
 Where no block lies, the value is zero. A size that is symbolic must stay untouched.
 """
 
+import operator
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from torch import Tensor
 from torch.fx import Node
 
 from complex_tensor._compat.graphs import value_of
+from complex_tensor._compile.rewrites._zeros import is_zeros
 
 aten = torch.ops.aten
 _MOST_PIECES, _DEEPEST = 64, 64
@@ -34,6 +36,11 @@ class Piece(NamedTuple):
 Pieces = list[Piece]
 
 
+def whole(node: Node) -> Pieces:
+    box = tuple(range(n) if isinstance(n, int) else None for n in value_of(node).shape)
+    return [Piece(node, box, (0,) * len(box))]
+
+
 class _Opaque(Exception):
     """The op is not used in a way that only moves data."""
 
@@ -44,9 +51,7 @@ class Analysis(dict[Node, Pieces]):
     depth = 0
 
     def __missing__(self, node: Node) -> Pieces:
-        x, rule = value_of(node), _RULES.get(node.target)
-        box = tuple(range(n) if isinstance(n, int) else None for n in x.shape)
-        pieces = [Piece(node, box, (0,) * x.dim())]
+        rule = _zeros if is_zeros(node) else _RULES.get(node.target)
         self.depth += 1
         try:
             follows = rule is not None and self.depth < _DEEPEST
@@ -54,7 +59,7 @@ class Analysis(dict[Node, Pieces]):
         except _Opaque:
             found = None
         self.depth -= 1
-        self[node] = pieces if found is None or len(found) > _MOST_PIECES else found
+        self[node] = whole(node) if found is None or len(found) > _MOST_PIECES else found
         return self[node]
 
     def sees_through(self, node: Node) -> bool:
@@ -120,6 +125,14 @@ def _slice(
     return _moved(use.of(x, [dim]), dim, _window(use.size(dim, x), start, end, step), 0)
 
 
+def _piece_of_split(use: _Use, split: Node, position: int) -> Pieces | None:
+    if split.target not in (aten.split.Tensor, aten.split_with_sizes.default):
+        return None
+    args: Any = (*split.args, 0)
+    *before, size = (_known(x.shape[args[2]]) for x in value_of(split)[: position + 1])
+    return _slice(use, args[0], args[2], sum(before), sum(before) + size)
+
+
 def _slice_backward(use: _Use, x: Node, sizes: Any, dim: int, *bounds: Any) -> Pieces:
     if _is_whole(*bounds):
         return use.of(x)
@@ -181,15 +194,13 @@ def _same(use: _Use, x: Node, **options: Any) -> Pieces:
 
 
 _RULES: dict[Any, Callable[..., Pieces | None]] = {
-    **dict.fromkeys((aten.zeros.default, aten.zeros_like.default, aten.new_zeros.default), _zeros),
     # Zeros will do for memory that was never written.
     **dict.fromkeys((aten.empty.memory_format, aten.empty_like.default), _zeros),
     **dict.fromkeys((aten.new_empty.default, aten.new_empty_strided.default), _zeros),
     **dict.fromkeys((aten.alias.default, aten.clone.default, aten._to_copy.default), _same),
-    aten.full.default: lambda use, size, value, **options: [] if value == 0 else None,
-    aten.full_like.default: lambda use, x, value, **options: [] if value == 0 else None,
     aten.copy.default: lambda use, target, x, non_blocking=False: use.of(x),
     aten.slice.Tensor: _slice,
+    operator.getitem: _piece_of_split,
     aten.slice_backward.default: _slice_backward,
     aten.slice_scatter.default: _slice_scatter,
     aten.roll.default: _roll,

@@ -17,7 +17,14 @@ from torch.fx import Graph, Node
 from complex_tensor._compat.graphs import is_in_backward_pass, known_to_be, value_of
 from complex_tensor._compile.aliasing import base_node, viewed_node
 from complex_tensor._compile.editing import replace
-from complex_tensor._compile.rewrites._fourier_links import TRANSFORMS, Link, links_to
+from complex_tensor._compile.rewrites._fourier_links import (
+    TRANSFORMS,
+    Link,
+    Role,
+    links_to,
+    upstream,
+)
+from complex_tensor._compile.rewrites._zeros import reads_values
 from complex_tensor._compile.strides import memory_order
 from complex_tensor._core.operands import Form
 from complex_tensor._ops.fft.op import FourierChain
@@ -25,8 +32,10 @@ from complex_tensor._ops.fft.schedule import transforms_in, with_real_transforms
 from complex_tensor._ops.fft.steps import (
     Along,
     Frames,
+    Mask,
     Modulus,
     Multiply,
+    RealPart,
     Resize,
     Step,
     real_signal_by_library,
@@ -48,7 +57,7 @@ def rewrite(graph: Graph) -> None:
     for node in reversed(transforms):
         if not node.users:
             continue
-        fused = any(map(_fuse, _chains(node)))
+        fused = any(map(_fuse, _chains(node))) or any(map(_halve, _chains(node)))
         if not fused and node.target is aten._fft_c2r.default and value_of(node).is_cuda:
             replace(node, real_signal_by_library, *node.args)
         graph.eliminate_dead_code()
@@ -66,7 +75,8 @@ def _chains(transform: Node) -> Iterator[list[Link]]:
 
 def _other_users(link: Link) -> list[Node]:
     own = {link.node, *link.inner}
-    return [user for x in (link.source, *link.inner) for user in x.users if user not in own]
+    values = (link.source, *link.inner)
+    return [user for x in values for user in x.users if user not in own and reads_values(user, x)]
 
 
 def _is_computed(node: Node) -> bool:
@@ -87,10 +97,15 @@ def _costs_a_pass(x: Node, result: Node) -> bool:
     return _is_computed(x) and _is_as_large(x, result)
 
 
-def _follows_transform(node: Node, depth: int = 8) -> bool:
-    if node.target in TRANSFORMS:
-        return True
-    return depth > 0 and any(_follows_transform(x.source, depth - 1) for x in links_to(node))
+def _factor_costs_a_pass(link: Link) -> bool:
+    if link.factor is None:
+        return False
+    factor = _factor_of(link.factor)[0]
+    return (link.role != "factor" or _is_computed(factor)) and _is_as_large(factor, link.node)
+
+
+def _follows_transform(node: Node) -> bool:
+    return any(x.target in TRANSFORMS for x in upstream(node))
 
 
 def _best_link(node: Node) -> Link | None:
@@ -101,8 +116,7 @@ def _best_link(node: Node) -> Link | None:
     link = max(links, key=merit) if len(links) > 1 else next(iter(links), None)
     if link is None or link.factor is None:
         return link
-    factor = _factor_of(link.factor)[0]
-    is_wasteful = _costs_a_pass(link.source, node) and _costs_a_pass(factor, node)
+    is_wasteful = _costs_a_pass(link.source, node) and _factor_costs_a_pass(link)
     return None if is_wasteful and not _follows_transform(link.source) else link
 
 
@@ -133,7 +147,7 @@ def _is_better_outside(first: Link) -> bool:
     """The kernel can read any view, and a copy of a computed value only chooses its layout."""
     if first.node.target is aten.clone.default:
         return _is_computed(first.source) and not viewed_node(first.source)
-    return not first.steps and viewed_node(first.node) is not None
+    return not (first.steps or first.inner) and viewed_node(first.node) is not None
 
 
 def _readers(node: Node, depth: int = 3) -> Iterator[Node]:
@@ -146,26 +160,38 @@ def _can_be_stored(link: Link) -> bool:
     if any(isinstance(step, Frames) or getattr(step, "pads", False) for step in link.steps):
         return False
     if link.factor is not None and (
-        not _is_as_large(link.source, link.node)
-        or _costs_a_pass(_factor_of(link.factor)[0], link.node)
+        not _is_as_large(link.source, link.node) or _factor_costs_a_pass(link)
     ):
+        return False
+    # Zero is added to clear the sign of a zero, which only a transform can forget.
+    if link.node.target is aten.add.Tensor and not link.steps:
         return False
     return not transforms_in(link.steps) and link.factor is not link.source
 
 
 def _links_after(node: Node) -> list[Link]:
     links: list[Link] = []
-    while len(node.users) <= 2 and not (links and Modulus() in links[-1].steps):
+    while not (links and Modulus() in links[-1].steps):
+        if sum(reads_values(user, node) for user in node.users) > 2:
+            break
         own = (link for user in _readers(node) for link in links_to(user) if link.source is node)
         link = next((x for x in own if _can_be_stored(x) and not _other_users(x)), None)
         if link is None:
             break
         links.append(link)
         node = link.node
-    # A cast to complex would store zeros.
-    while links and not (links[-1].steps or links[-1].factor or links[-1].scale != 1):
+    while links and not _saves_a_pass(links[-1]):
         del links[-1]
     return links
+
+
+def _saves_a_pass(last: Link) -> bool:
+    """A cast to complex would store zeros, and a copy in another order would scatter the stores."""
+    if last.steps or last.factor or last.scale != 1:
+        return True
+    old, new = value_of((last.source, last.node))
+    is_copy = viewed_node(last.node) is None
+    return is_copy and old.dtype == new.dtype and memory_order(old) == memory_order(new)
 
 
 def _factor_of(node: Node) -> tuple[Node, bool]:
@@ -197,7 +223,7 @@ class _Assembly:
         self.rank = value_of(self.source).dim()
         self.axes: Axes = list(range(-self.rank, 0))
         self.steps: list[Step] = []
-        self.factors: list[tuple[Node, Axes]] = []
+        self.factors: list[tuple[Node, Axes, Role]] = []
         self.scale = math.prod(link.scale for link in links)
         for link in links:
             if link.axes is not None:
@@ -205,7 +231,7 @@ class _Assembly:
             for step in link.steps:
                 self._add(step)
             if link.factor is not None:
-                self._multiply(*_factor_of(link.factor))
+                self._multiply(*_factor_of(link.factor), link.role)
 
     def _home(self, dim: int) -> int:
         axis = self.axes[dim]
@@ -222,12 +248,13 @@ class _Assembly:
             with_fields(step, dim=self._home(step.dim)) if isinstance(step, Along) else step
         )
 
-    def _multiply(self, factor: Node, conj: bool) -> None:
+    def _multiply(self, factor: Node, conj: bool, role: Role) -> None:
         shape = value_of(factor).shape
         self.axes = [None] * (len(shape) - len(self.axes)) + self.axes
         axes = [None if known_to_be(shape[d], 1) else self._home(d) for d in range(-len(shape), 0)]
-        self.steps.append(Multiply(len(self.factors), conj))
-        self.factors.append((factor, axes))
+        kind = Mask if role in ("keeps", "clears") else Multiply
+        self.steps.append(kind(len(self.factors), conj))
+        self.factors.append((factor, axes, role))
 
     def op(self) -> FourierChain:
         kept = [self.axes[dim] for dim in memory_order(value_of(self.last))]
@@ -240,10 +267,10 @@ class _Assembly:
         source = value_of(self.source)
         new = self.rank - source.dim() - isinstance(self.steps[0], Frames)
         shapes = [(1,) * new + tuple(source.shape)]
-        for factor, axes in self.factors:
+        for factor, axes, _ in self.factors:
             sizes = dict(zip(axes, value_of(factor).shape, strict=True))
             shapes.append(tuple(sizes.get(axis, 1) for axis in range(-self.rank, 0)))
-        tensors = [source, *(value_of(factor) for factor, _ in self.factors)]
+        tensors = [source, *(value_of(factor) for factor, *_ in self.factors)]
         return [
             Blank(shape, torch.float32, False if x.is_complex() else None)
             for shape, x in zip(shapes, tensors, strict=True)
@@ -258,18 +285,42 @@ def _fuse(links: Sequence[Link]) -> bool:
 
     def run(x: Tensor, *factors: Tensor) -> Any:
         x = x[(None,) * (len(blanks[0].shape) - x.dim())]
-        placed = (_placed(h, axes) for h, (_, axes) in zip(factors, assembly.factors, strict=True))
-        y = op.below_autograd(x, *map(_readable, placed))
+        uses = zip(factors, assembly.factors, strict=True)
+        y = op.below_autograd(
+            x, *(_readable(_placed(h, axes), role) for h, (_, axes, role) in uses)
+        )
         kept = [axis for axis in assembly.axes if axis is not None]
         y = y.permute(*(axis for axis in range(-y.dim(), 0) if axis not in kept), *kept)
         y = y.squeeze(list(range(y.dim() - len(kept))))
         return y[tuple(None if axis is None else slice(None) for axis in assembly.axes)]
 
-    return replace(assembly.last, run, assembly.source, *(factor for factor, _ in assembly.factors))
+    return replace(
+        assembly.last, run, assembly.source, *(factor for factor, *_ in assembly.factors)
+    )
 
 
-def _readable(factor: Tensor) -> Tensor:
-    """A mask, say, in a dtype that the kernel reads."""
-    if factor.dtype in (torch.float16, torch.bfloat16):
+def _halve(links: Sequence[Link]) -> bool:
+    """Give the library an inverse real transform, in place of autograd's complex one."""
+    steps = [step for link in links for step in link.steps]
+    if RealPart() not in steps or any(x.factor or x.axes is not None for x in links):
+        return False
+    halved, scale = with_real_transforms(steps), math.prod(link.scale for link in links)
+    if RealPart() in halved or sum(link.node.target in TRANSFORMS for link in links) > 1:
+        return False
+
+    def run(x: Tensor) -> Tensor:
+        x = x * scale
+        for step in halved:
+            x = step.apply(x, ())
+        return x
+
+    return value_of(links[0].source).is_complex() and replace(links[-1].node, run, links[0].source)
+
+
+def _readable(factor: Tensor, role: Role) -> Tensor:
+    """What the kernel multiplies or masks by, in a dtype that it reads."""
+    if role == "factor" and factor.dtype in (torch.float16, torch.bfloat16):
         return factor
-    return factor.to(torch.complex64 if factor.is_complex() else torch.float32)
+    factor = ~factor if role == "clears" else factor
+    factor = factor.to(torch.complex64 if factor.is_complex() else torch.float32)
+    return factor.reciprocal() if role == "divisor" else factor

@@ -15,6 +15,7 @@ from torch.fx import Graph, Node
 from complex_tensor._compat.graphs import known_to_be, usual, usual_size, value_of
 from complex_tensor._compile.aliasing import viewed_node
 from complex_tensor._compile.editing import replace
+from complex_tensor._compile.rewrites._zeros import CASTS, is_zeros
 from complex_tensor._compile.strides import in_order, memory_order
 from complex_tensor._core.conversions import to_native
 from complex_tensor._core.operands import is_complex
@@ -28,7 +29,6 @@ ORDER = 70
 Parts = frozenset[int]
 _BOTH, _REAL, _NEITHER = Parts({0, 1}), Parts({0}), Parts()
 _WIDE = 16
-_CASTS = (torch.ops.prims.convert_element_type.default, aten._to_copy.default)
 _PRODUCTS = (aten.mm.default, aten.bmm.default, aten.addmm.default, aten.baddbmm.default)
 _SUMS = (aten.add, aten.sub)
 _PART_BY_PART = (
@@ -85,14 +85,8 @@ def _is_product(node: Node) -> bool:
 def _acts_part_by_part(node: Node) -> bool:
     is_view = viewed_node(node) is not None and _packet(node) is not aten.view_as_complex
     is_sum = _packet(node) in _SUMS and len(node.args) == 2 and not node.kwargs
-    moves = is_view or is_sum or node.target in _CASTS or _packet(node) in _PART_BY_PART
+    moves = is_view or is_sum or node.target in CASTS or _packet(node) in _PART_BY_PART
     return moves and node.target is not aten.view.dtype and is_complex(value_of(node))
-
-
-def _is_zeros(x: Any) -> bool:
-    if _packet(x) in (aten.full, aten.full_like):
-        return bool(x.args[1] == 0)
-    return _packet(x) in (aten.zeros, aten.zeros_like, aten.new_zeros)
 
 
 def _at_last_dim(pairs: Any, dim: Any, index: Any) -> Parts:
@@ -103,7 +97,7 @@ def _at_last_dim(pairs: Any, dim: Any, index: Any) -> Parts:
 def _expose_zeros(node: Node) -> None:
     """Write the gradient of ``z.real`` or ``z.imag`` as ``torch.complex`` of a part and zeros."""
     pairs: Any = node.args[0]
-    if pairs.target is aten.select_scatter.default and _is_zeros(pairs.args[0]):
+    if pairs.target is aten.select_scatter.default and is_zeros(pairs.args[0]):
         part = pairs.args[1]
     elif pairs.target is aten.select_backward.default:
         part = pairs.args[0]
@@ -116,7 +110,7 @@ def _expose_zeros(node: Node) -> None:
 def _nonzero_parts(node: Node, nonzero: dict[Node, Parts]) -> Parts:
     args: Any = node.args
     if node.target is aten.complex.default:
-        return Parts(k for k in (0, 1) if not _is_zeros(args[k])) or _REAL
+        return Parts(k for k in (0, 1) if not is_zeros(args[k])) or _REAL
     if node.target is aten._conj.default and isinstance(args[0], complex):
         return _operand_parts(args[0], nonzero)
     if _is_product(node):
@@ -136,7 +130,7 @@ def _parts_read(
     if user.target is aten.view_as_real.default:
         if all(each.target is aten.select.int for each in user.users):
             return _NEITHER.union(*(_at_last_dim(*each.args) for each in user.users))
-    elif user.target in _CASTS and value_of(user).is_floating_point():
+    elif user.target in CASTS and value_of(user).is_floating_point():
         return _REAL
     elif user in read and (_is_product(user) or user.target in _PRODUCTS[:2]):
         left, right = user.args

@@ -1,4 +1,8 @@
-"""Transforms whose input is mostly zeros, or whose result is mostly dropped, as small products."""
+"""Transforms whose input is mostly zeros, or whose result is mostly dropped, as small products.
+
+Where the modes are too many for that but lie in several blocks, the blocks are gathered in one
+tensor. What remains is a pad or a crop, which the Fourier kernels take in.
+"""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -12,7 +16,14 @@ from torch.fx import Graph, Node
 from complex_tensor._compat.graphs import emit_traced, value_of
 from complex_tensor._compile.aliasing import may_be_overwritten
 from complex_tensor._compile.editing import decompositions, replace
-from complex_tensor._compile.rewrites._pieces import Analysis, Piece, Pieces
+from complex_tensor._compile.rewrites._fourier_links import links_to
+from complex_tensor._compile.rewrites._pieces import Analysis, Piece, Pieces, whole
+from complex_tensor._compile.rewrites._zeros import reads_values
+from complex_tensor._kernels.nvrtc import runs_cuda_c
+from complex_tensor._kernels.runtime import shared_memory
+from complex_tensor._ops.fft.schedule import transforms_in
+from complex_tensor._ops.fft.steps import Resize, Roll
+from complex_tensor._ops.fft.tiling import has_tiling
 from complex_tensor._ops.modes.transform import (
     Axis,
     Entries,
@@ -51,7 +62,16 @@ def _prune(node: Node) -> bool:
     kept = {dim: _union(piece.taken(dim) for piece in taken) for dim in dims}
     axes, forward, scale = _axes(node, given, kept)
     if not any(axis.is_product and 4 * axis.fewest <= axis.length for axis in axes):
-        return False
+        gathers = len(_sources(pieces)) > 1 and _is_partial(given, _join(x))
+        scatters = len(readers) > 1 and not real_parts and _is_partial(kept, _fork(node))
+        if not ((gathers or scatters) and _has_kernels(node)):
+            return False
+        # The kernels do better with a side's own shifts and crops than with their pieces.
+        if not gathers:
+            pieces, given = whole(x), {dim: (range(shapes[0][dim]),) for dim in dims}
+        if not (scatters or real_parts):
+            readers, kept = {node: whole(node)}, {dim: (range(shapes[1][dim]),) for dim in dims}
+        axes = [axis._replace(is_product=False) for axis in _axes(node, given, kept)[0]]
     if any(axis.half == "given" and axis.given[-1].stop > axis.length // 2 + 1 for axis in axes):
         return False
 
@@ -68,6 +88,41 @@ def _prune(node: Node) -> bool:
         ]
         _rebuild(reader, own)
     return True
+
+
+def _is_partial(held: Held, node: Node) -> bool:
+    return any(count(entries) < value_of(node).shape[dim] for dim, entries in held.items())
+
+
+def _moved_from(node: Node) -> Node | None:
+    """The value that ``node`` is a copy, a pad, a crop or a shift of."""
+    for link in links_to(node):
+        moves = all(isinstance(step, Resize | Roll) for step in link.steps)
+        if moves and link.factor is None and link.axes is None:
+            return link.source
+    return None
+
+
+def _join(node: Node) -> Node:
+    """Where the blocks of ``node`` come together, before any padding that they share."""
+    source = _moved_from(node)
+    return node if source is None else _join(source)
+
+
+def _fork(node: Node) -> Node:
+    """Where the readers of ``node`` part ways, after any crop that they share."""
+    users = [user for user in node.users if reads_values(user, node)]
+    return _fork(users[0]) if len(users) == 1 and _moved_from(users[0]) is node else node
+
+
+def _has_kernels(node: Node) -> bool:
+    device = value_of(node).device
+    steps = [step for link in links_to(node) for step in transforms_in(link.steps)]
+    return (
+        bool(steps)
+        and runs_cuda_c(device)
+        and all(has_tiling(step, shared_memory(device)) for step in steps)
+    )
 
 
 def _real_parts(node: Node) -> list[Node]:

@@ -217,6 +217,9 @@ class Block:
         else:
             self.each_value(moves, f"VALUE = VALUE * {factor};")
 
+    def mask(self, number: int, moves: Sequence[Move]) -> None:
+        self.each_value(moves, f"if ({self._load(number, False)} == 0.f) VALUE = {{}};")
+
     def weigh(self, step: Weigh, moves: Sequence[Move]) -> None:
         within = f"unsigned({self._index(step.dim)} - {step.start}) < {step.stop - step.start}"
         self.each_value(moves, f"VALUE = VALUE * ({within} ? {literal(step.weight)} : 1.f);")

@@ -16,8 +16,8 @@ from complex_tensor._ops.fft.steps import (
     Shape,
     Step,
     Transform,
+    Weigh,
     to_real,
-    weigh_mirrored,
 )
 
 _MOST_TRANSFORMS_A_PASS = 2
@@ -45,7 +45,8 @@ def _commute(a: Step, b: Step, operands: Sequence[Shape]) -> bool:
         # A real transform is linear only over the reals.
         both_transform = isinstance(a, Transform) and isinstance(b, Transform)
         return a.dim != b.dim and not (both_transform and (_is_real(a) or _is_real(b)))
-    return isinstance(a, Multiply) and isinstance(b, Multiply)
+    # A mask clears what an infinite factor before it spoilt, and not what one after it spoils.
+    return isinstance(a, Multiply) and type(a) is type(b)
 
 
 def simplified(steps: Sequence[Step], operands: Sequence[Shape]) -> tuple[list[Step], int]:
@@ -73,19 +74,30 @@ def with_real_transforms(steps: Sequence[Step]) -> tuple[Step, ...]:
     """Autograd's form of an inverse real transform, which pads and takes a real part, as one."""
     kept: list[Step] = []
     for step in steps:
-        start = len(kept)
-        while start and type(kept[start - 1]) is Transform:
-            start -= 1
-        pad, transforms = kept[start - 1] if start else None, kept[start:]
-        if isinstance(step, RealPart) and isinstance(pad, Resize):
-            dim, length = pad.dim, pad.stop
-            own = [x for x in transforms_in(transforms) if x.dim == dim]
-            if (pad.start, pad.size, own) == (0, length // 2 + 1, [Transform(dim, length, False)]):
-                others = [x for x in transforms if x not in own]
-                kept[start - 1 :] = [weigh_mirrored(dim, length, 0.5), *others]
-                step = to_real(dim, length)
-        kept.append(step)
+        kept = (isinstance(step, RealPart) and _ending_real(kept)) or [*kept, step]
     return tuple(kept)
+
+
+def _ending_real(steps: Sequence[Step]) -> list[Step] | None:
+    """Steps for the result's real part, if these end by inverting a padded half spectrum."""
+    latest: dict[int, list[int]] = {}
+    for at, step in reversed(list(enumerate(steps))):
+        if not isinstance(step, Along) or _is_real(step):
+            break
+        places = latest.setdefault(step.dim, [])
+        places.append(at)
+        if len(places) != 2 or not isinstance(step, Resize):
+            continue
+        dim, length, half = step.dim, step.stop, step.stop // 2 + 1
+        if (
+            steps[places[0]] == Transform(dim, length, False)
+            and step.start == 0 < step.size <= half
+        ):
+            pad = [Resize(dim, step.size, 0, half)] * (step.size < half)
+            others = [x for k, x in enumerate(steps) if k > at and k not in places]
+            halving = Weigh(dim, step.size, 1, min(step.size, (length + 1) // 2), 0.5)
+            return [*steps[:at], halving, *others, *pad, to_real(dim, length)]
+    return None
 
 
 def _needed_by(target: int, steps: Sequence[Step], operands: Sequence[Shape]) -> list[int]:

@@ -10,6 +10,7 @@ from complex_tensor._ops.fft.butterflies import butterfly, roots, twiddle_powers
 from complex_tensor._ops.fft.memory import ACCESS, Memory
 from complex_tensor._ops.fft.schedule import transforms_in
 from complex_tensor._ops.fft.steps import (
+    Mask,
     Modulus,
     Multiply,
     RealPart,
@@ -57,7 +58,9 @@ class _Pass(Block):
         self.shared = 0
 
     def _apply(self, step: Step, moves: Sequence[Move], factors: Iterator[int]) -> None:
-        if isinstance(step, Multiply):
+        if isinstance(step, Mask):
+            self.mask(next(factors), moves)
+        elif isinstance(step, Multiply):
             self.multiply(next(factors), step.conj, moves)
         elif isinstance(step, Weigh):
             self.weigh(step, moves)

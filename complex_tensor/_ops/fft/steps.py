@@ -221,6 +221,17 @@ class Multiply(Step):
 
 
 @dataclass(frozen=True)
+class Mask(Multiply):
+    """Zero where a real operand is zero, even in place of an ``inf`` or a ``nan``."""
+
+    def apply(self, x: Tensor, operands: Sequence[Tensor]) -> Tensor:
+        return torch.where(operands[self.operand] != 0, x, 0)
+
+    def adjoint(self) -> list[Step]:
+        return [self]
+
+
+@dataclass(frozen=True)
 class RealPart(Step):
     def apply(self, x: Tensor, operands: Sequence[Tensor]) -> Tensor:
         return x.real

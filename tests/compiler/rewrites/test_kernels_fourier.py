@@ -108,6 +108,93 @@ def test_a_centred_transform_is_one_op_in_both_passes(device, before, after):
     assert list(map(chains_of, graphs)) == [["Roll Transform Roll"]] * 2
 
 
+def _on_pairs(shift):
+    def function(pairs, mask):
+        spectrum = torch.view_as_real(fft.fft(torch.view_as_complex(shift(pairs, 4))))
+        masked = shift(spectrum, 3) * mask + 0.0
+        return torch.view_as_real(fft.ifft(torch.view_as_complex(shift(masked, 4))))[:, 1:]
+
+    return function
+
+
+PAIR_SHIFTS = {
+    "roll": lambda x, n: x.roll(n, 1),
+    "cat": lambda x, n: torch.cat((x.narrow(1, 7 - n, n), x.narrow(1, 0, 7 - n)), 1),
+}
+
+
+@pytest.mark.parametrize("shift", PAIR_SHIFTS.values(), ids=PAIR_SHIFTS)
+def test_steps_on_real_pairs_join_a_chain(device, shift):
+    inputs = make(device, ((3, 7, 2), REAL, True), ((7, 1), REAL, False))
+    graphs = compiled_graphs(_on_pairs(shift), inputs)
+    middle = "Transform Roll Multiply Roll Transform"
+    assert list(map(chains_of, graphs)) == [[f"Roll {middle} Resize"], [f"Resize {middle} Roll"]]
+
+
+def _without_a_band(x):
+    spectrum = fft.fft(x)
+    spectrum[:, 2:5] = 0
+    return fft.ifft(spectrum)
+
+
+def _zeros_in_the_middle(x):
+    low, high = fft.fft(x).split(5, 1)
+    return fft.ifft(torch.cat((low, torch.zeros(3, 2, dtype=x.dtype, device=x.device), high), 1))
+
+
+def _both_ends(x):
+    spectrum = fft.fft(x)
+    return torch.cat((spectrum[:, -3:], spectrum[:, :4]), 1)
+
+
+WHOLE = {
+    "a band is cleared": _without_a_band,
+    "zeros in the middle": _zeros_in_the_middle,
+    "both ends": _both_ends,
+    "a shifted real signal": lambda x: fft.rfft(fft.ifftshift(x.real, 1)),
+    "a real part": lambda x: fft.fft(x).real[:, 1:],
+    "a divisor": lambda x: fft.ifft(fft.fft(x) / (torch.arange(8, device=x.device) + 2j)),
+}
+
+
+@pytest.mark.parametrize("name", WHOLE)
+def test_nothing_but_the_chain_touches_the_spectrum(device, name):
+    for graph in compiled_graphs(WHOLE[name], make(device, ((3, 8), COMPLEX, True))):
+        assert len(chains_of(graph)) == 1
+        assert not {aten.cat.default, aten.index.Tensor} & {node.target for node in graph.nodes}
+
+
+MASKS = {
+    "where": lambda z, kept: torch.where(kept, z, 0),
+    "masked_fill": lambda z, kept: z.masked_fill(~kept, 0),
+}
+
+
+@pytest.mark.parametrize("mask", MASKS.values(), ids=MASKS)
+def test_a_mask_in_a_chain_clears_what_is_not_finite(device, mask):
+    def function(x, h):
+        return fft.ifft2(mask(fft.fft2(x) * h, h.isfinite().all(1, keepdim=True)))
+
+    x, h = make(device, ((2, 4, 6), COMPLEX, False), ((4, 6), COMPLEX, False))
+    h[1, 2], h[3, 0] = torch.nan, torch.inf
+    (graph,) = compiled_graphs(function, [x, h])
+    assert chains_of(graph) == ["Transform Transform Multiply Mask Transform Transform"]
+
+
+def test_blocks_of_too_many_modes_for_a_product_are_one_crop_and_one_pad(device):
+    def function(x, w):
+        spectrum = fft.rfft2(x)
+        kept = torch.zeros_like(spectrum)
+        kept[:, :4, :4], kept[:, -4:, :4] = spectrum[:, :4, :4] * w, spectrum[:, -4:, :4] / w
+        return fft.irfft2(kept)
+
+    inputs = make(device, ((2, 10, 12), REAL, True), ((4, 4), COMPLEX, False))
+    for graph in compiled_graphs(function, inputs):
+        there, back = chains_of(graph)
+        assert there == "FromReal Resize Transform Roll Resize Roll"
+        assert back.endswith("Roll Resize Roll Transform Resize ToReal")
+
+
 def test_coils_and_a_boolean_mask_join_a_transform_and_its_inverse(device):
     def function(image, coils, mask):
         kspace = fft.fftshift(fft.fft2(coils * image, norm="ortho"), (-2, -1)) * (mask > 0)
@@ -156,6 +243,9 @@ UNPROVEN = {
     "a fill that is not zero": lambda x: fft.fft(F.pad(x, (0, 2), value=1.0)),
     "a strided slice": lambda x: fft.fft(x)[:, ::2],
     "pieces that are no roll": lambda x: fft.fft(torch.cat((x[:, 2:], x[:, 1:3]), 1)),
+    "a shift across the parts": lambda x: torch.view_as_real(fft.fft(x)).roll(1, -1),
+    "a factor for each part": lambda x: torch.view_as_real(fft.fft(x)) * x.real[:, :2, None].mT,
+    "a mask with another fill": lambda x: fft.ifft(torch.where(x.real > 0, fft.fft(x), 1)),
     "an imaginary part": lambda x: fft.fft(x).imag,
     "padding after the last transform": lambda x: F.pad(fft.fft(x), (1, 1)),
     "a value that is read twice": lambda x: fft.ifft((y := fft.fft(x)) * y) + y,
@@ -177,6 +267,11 @@ def test_other_lengths_stay_with_the_library(device):
         lambda x: fft.irfft2(x, (37, 74)), make(device, ((37, 38), COMPLEX, False))
     )
     assert not graph.find_nodes(op="call_function", target=CHAIN)
+
+
+def test_the_library_gets_a_real_transform_for_the_gradient_of_one(device):
+    _, backward = compiled_graphs(lambda x: fft.rfft(x), make(device, ((2, 74), REAL, True)))
+    assert [x.target for x in backward.nodes if x.target in NATIVE] == [aten._fft_c2r.default]
 
 
 def test_a_dynamic_batch_needs_one_graph(device):

@@ -55,7 +55,9 @@ def by_numpy(op, *tensors):
     x, *factors = map(as_array, tensors)
     x = x * op.scale
     for step in op.steps:
-        if isinstance(step, s.Multiply):
+        if isinstance(step, s.Mask):
+            x = np.where(factors[step.operand] != 0, x, 0)
+        elif isinstance(step, s.Multiply):
             x = x * (factors[step.operand].conj() if step.conj else factors[step.operand])
         else:
             x = _MEANINGS[type(step)](x, step)

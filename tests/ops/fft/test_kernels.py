@@ -85,6 +85,12 @@ def test_a_random_chain(device, seed):
     )
 
 
+def test_masks_on_samples_and_on_bins(device):
+    steps = (s.Mask(0), s.FromReal(-1, 12), s.Mask(1), s.to_real(-1, 12))
+    x, *masks = (torch.randn(shape, device=device).relu() for shape in ((3, 12), (3, 12), 7))
+    assert_agrees(FourierChain(steps), x.masked_fill(masks[0] == 0, torch.nan), *masks)
+
+
 @pytest.mark.parametrize("order", [(0, 1), (1, 0)])
 def test_a_long_strided_line_in_either_order(device, order):
     op = FourierChain((s.Transform(-2, 1000, True),), order=order)
