@@ -13,7 +13,7 @@ aten = torch.ops.aten
 CASTS = (torch.ops.prims.convert_element_type.default, aten._to_copy.default)
 _ZEROS = (aten.zeros.default, aten.zeros_like.default, aten.new_zeros.default)
 # The argument that the result's values come from.
-_FILLED_FROM = {
+_FILLED_FROM: dict[Any, int] = {
     **dict.fromkeys((*CASTS, aten.clone.default, aten.lift_fresh_copy.default), 0),
     **dict.fromkeys((aten.fill.Scalar, aten.fill.Tensor, aten.copy.default), 1),
     aten.scalar_tensor.default: 0,

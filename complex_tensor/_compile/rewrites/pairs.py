@@ -1,11 +1,11 @@
-"""Shifts, pads, crops and masks on the ``view_as_real`` pairs around a transform, as complex ops.
+"""Shifts, crops, masks and products on ``view_as_real`` pairs around a transform, as complex ops.
 
 Code from before torch had complex tensors keeps a last dim of two, and views it as complex only
 for the transform. The later rewrites then see the same graph as for any other spelling.
 """
 
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -18,6 +18,7 @@ from complex_tensor._compile.rewrites._fourier_links import (
     same_sizes,
     upstream,
 )
+from complex_tensor._compile.rewrites._pair_products import as_product
 from complex_tensor._compile.rewrites._zeros import is_zeros
 
 aten = torch.ops.aten
@@ -32,8 +33,11 @@ _ALIKE = (
 )
 
 
-class _Pairs(list[Node]):
-    """Marks an operand that holds both parts, and not one number for the two."""
+class _Pairs(NamedTuple):
+    """An operand that holds both parts, and not one number for the two."""
+
+    node: Any
+    conj: bool = False
 
 
 def rewrite(graph: Graph) -> None:
@@ -101,14 +105,16 @@ def _complex_call(node: Node) -> tuple[Any, ...] | None:
     args: Any = node.args
 
     def pairs(*operands: Any) -> list[_Pairs]:
-        return [_Pairs([x]) for x in operands]
+        return [_Pairs(x) for x in operands]
 
     def along(place: int, *leading: Any) -> tuple[Any, ...] | None:
         dim = (*args, 0)[place] % (last + 1)
         return None if dim == last else (op, *leading, dim, *args[place + 1 :])
 
-    call = None
-    if op is aten.slice.Tensor:
+    call: tuple[Any, ...] | None = None
+    if factors := as_product(node):
+        call = aten.mul.Tensor, *(_Pairs(*factor) for factor in factors.items())
+    elif op is aten.slice.Tensor:
         call = along(1, *pairs(args[0]))
     elif op is aten.slice_scatter.default:
         call = along(2, *pairs(*args[:2]))
@@ -132,11 +138,11 @@ def _complex_call(node: Node) -> tuple[Any, ...] | None:
     elif op is aten.add.Tensor and isinstance(args[1], int | float) and args[1] == 0:
         call = op, *pairs(args[0]), 0j
     elif op in (aten.mul.Tensor, aten.mul.Scalar) and any(map(_is_shared, args)):
-        call = op, *(x if _is_shared(x) else _Pairs([x]) for x in args)
+        call = op, *(x if _is_shared(x) else _Pairs(x) for x in args)
     elif op is aten.div.Tensor and _is_shared(args[1]):
         call = op, *pairs(args[0]), args[1]
     elif op is aten.where.self and _is_shared(args[0]):
-        call = op, args[0], *(x if _is_shared(x) and is_zeros(x) else _Pairs([x]) for x in args[1:])
+        call = op, args[0], *(x if _is_shared(x) and is_zeros(x) else _Pairs(x) for x in args[1:])
     return call
 
 
@@ -153,12 +159,15 @@ def _lift(node: Node) -> None:
         return
     op, *args = call
     listed = [x for arg in args for x in (arg if type(arg) is list else [arg])]
-    if not all(_holds_pairs(x[0]) and _can_be_viewed(x[0]) for x in listed if type(x) is _Pairs):
+    if not all(
+        _holds_pairs(x.node) and _can_be_viewed(x.node) for x in listed if type(x) is _Pairs
+    ):
         return
 
     def operand(x: Any) -> Any:
         if type(x) is _Pairs:
-            return _as_complex(x[0], node)
+            z = _as_complex(x.node, node)
+            return emit(node, aten._conj.default, z) if x.conj else z
         if isinstance(value_of(x), Tensor) and value_of(x).dim():
             return emit(node, aten.squeeze.dim, x, -1)
         return list(map(operand, x)) if type(x) is list else x

@@ -131,6 +131,28 @@ def test_steps_on_real_pairs_join_a_chain(device, shift):
     assert list(map(chains_of, graphs)) == [[f"Roll {middle} Resize"], [f"Resize {middle} Roll"]]
 
 
+def _times(a, b, real=torch.sub):
+    re = real(a[..., 0] * b[..., 0], a[..., 1] * b[..., 1])
+    return torch.stack((re, a[..., 0] * b[..., 1] + a[..., 1] * b[..., 0]), -1)
+
+
+WRITTEN_OUT = {
+    "a product": (_times, 1),
+    "with a conjugate": (lambda a, b: _times(a, torch.stack((b[..., 0], -b[..., 1]), -1)), 1),
+    "with swapped parts": (lambda a, b: _times(a, torch.stack((b[..., 1], b[..., 0]), -1)), 2),
+    "with a wrong sign": (lambda a, b: _times(a, b, torch.add), 2),
+}
+
+
+@pytest.mark.parametrize(("product", "count"), WRITTEN_OUT.values(), ids=WRITTEN_OUT)
+def test_a_product_that_is_written_out_on_pairs_joins_a_chain(device, product, count):
+    def function(x, h):
+        return fft.ifft(torch.view_as_complex(product(torch.view_as_real(fft.fft(x)), h)))
+
+    inputs = make(device, ((3, 12), COMPLEX, True), ((12, 2), REAL, False))
+    assert [len(chains_of(graph)) for graph in compiled_graphs(function, inputs)] == [count] * 2
+
+
 def _without_a_band(x):
     spectrum = fft.fft(x)
     spectrum[:, 2:5] = 0
