@@ -4,7 +4,7 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -33,7 +33,7 @@ _PADS = (aten.slice_backward.default, aten.slice_scatter.default, aten.constant_
 _SINGLE = (torch.float32, torch.complex64)
 
 
-Role = Literal["factor", "divisor", "keeps", "clears"]
+Role = Literal["factor", "divisor", "keeps", "clears", "addend", "subtrahend"]
 
 
 class Link(NamedTuple):
@@ -273,6 +273,21 @@ def _sum(node: Node, a: Any, b: Any) -> Iterator[Link]:
     dim = placed[0][1].dim
     if all(pad.dim == dim and pad.start <= 0 <= pad.stop - pad.size for _, pad in placed):
         yield from _joined(node, dim, {-pad.start: link.source for link, pad in placed}, (a, b))
+
+
+def sums_to(node: Node) -> Iterator[Link]:
+    """The ways to read ``node`` as a complex value, plus or minus another tensor."""
+    if node.target not in (aten.add.Tensor, aten.sub.Tensor) or node.kwargs:
+        return
+    a, b = terms = cast(Sequence[Node], node.args)
+    result, subtracts = value_of(node), node.target is aten.sub.Tensor
+    if result.dtype != torch.complex64 or a is b:
+        return
+    if all(isinstance(x, Tensor) and x.device == result.device for x in value_of(terms)):
+        if _has_form_of(node, a):
+            yield Link(node, a, factor=b, role="subtrahend" if subtracts else "addend")
+        if _has_form_of(node, b):
+            yield Link(node, b, scale=-1.0 if subtracts else 1.0, factor=a, role="addend")
 
 
 def as_roll(node: Node) -> tuple[Sequence[Any], Sequence[int]] | None:

@@ -22,6 +22,7 @@ from complex_tensor._compile.rewrites._fourier_links import (
     Link,
     Role,
     links_to,
+    sums_to,
     upstream,
 )
 from complex_tensor._compile.rewrites._zeros import reads_values
@@ -30,6 +31,7 @@ from complex_tensor._core.operands import Form
 from complex_tensor._ops.fft.op import FourierChain
 from complex_tensor._ops.fft.schedule import transforms_in, with_real_transforms
 from complex_tensor._ops.fft.steps import (
+    Add,
     Along,
     Frames,
     Mask,
@@ -46,6 +48,7 @@ aten = torch.ops.aten
 
 ORDER = 60
 _MOST_FACTORS = 16
+_TERMS = ("addend", "subtrahend")
 _NATIVE = Form(torch.float32, subclass=False, planar=False)
 
 Axes = list[int | None]
@@ -112,7 +115,8 @@ def _best_link(node: Node) -> Link | None:
     def merit(link: Link) -> tuple[bool, bool]:
         return _is_as_large(link.source, node), _follows_transform(link.source)
 
-    links = links_to(node)
+    sums = (x for x in sums_to(node) if _follows_transform(x.source) and not _other_users(x))
+    links = links_to(node) or list(sums)
     link = max(links, key=merit) if len(links) > 1 else next(iter(links), None)
     if link is None or link.factor is None:
         return link
@@ -140,7 +144,10 @@ def _links_before(last: Link) -> list[Link]:
         factors = sum(each.factor is not None for each in links)
         if factors == _MOST_FACTORS or any(isinstance(step, Frames) for step in link.steps):
             break
-    return list(itertools.dropwhile(_is_better_outside, links))
+    # A sum saves a pass only between transforms: elsewhere Inductor fuses it with its terms.
+    leading = itertools.takewhile(lambda link: not transforms_in(link.steps), links)
+    start = max((at + 1 for at, link in enumerate(leading) if link.role in _TERMS), default=0)
+    return list(itertools.dropwhile(_is_better_outside, links[start:]))
 
 
 def _is_better_outside(first: Link) -> bool:
@@ -224,8 +231,9 @@ class _Assembly:
         self.axes: Axes = list(range(-self.rank, 0))
         self.steps: list[Step] = []
         self.factors: list[tuple[Node, Axes, Role]] = []
-        self.scale = math.prod(link.scale for link in links)
+        self.scale = 1.0
         for link in links:
+            self.scale *= link.scale
             if link.axes is not None:
                 self.axes = [None if dim is None else self.axes[dim] for dim in link.axes]
             for step in link.steps:
@@ -252,8 +260,12 @@ class _Assembly:
         shape = value_of(factor).shape
         self.axes = [None] * (len(shape) - len(self.axes)) + self.axes
         axes = [None if known_to_be(shape[d], 1) else self._home(d) for d in range(-len(shape), 0)]
-        kind = Mask if role in ("keeps", "clears") else Multiply
-        self.steps.append(kind(len(self.factors), conj))
+        if role in _TERMS:
+            self.steps.append(Add(len(self.factors), conj, role == "subtrahend", self.scale))
+            self.scale = 1.0
+        else:
+            kind = Mask if role in ("keeps", "clears") else Multiply
+            self.steps.append(kind(len(self.factors), conj))
         self.factors.append((factor, axes, role))
 
     def op(self) -> FourierChain:
@@ -280,7 +292,8 @@ class _Assembly:
 def _fuse(links: Sequence[Link]) -> bool:
     assembly = _Assembly(links)
     op, blanks, value = assembly.op(), assembly.blanks(), value_of(assembly.last)
-    if not op.supports(value.device, blanks) or not 2**-100 < abs(op.scale) < 2**100:
+    scales = [op.scale, *(step.weight for step in op.steps if isinstance(step, Add))]
+    if not op.supports(value.device, blanks) or not all(2**-100 < abs(x) < 2**100 for x in scales):
         return False
 
     def run(x: Tensor, *factors: Tensor) -> Any:
@@ -319,7 +332,7 @@ def _halve(links: Sequence[Link]) -> bool:
 
 def _readable(factor: Tensor, role: Role) -> Tensor:
     """What the kernel multiplies or masks by, in a dtype that it reads."""
-    if role == "factor" and factor.dtype in (torch.float16, torch.bfloat16):
+    if role != "divisor" and factor.dtype in (torch.float16, torch.bfloat16):
         return factor
     factor = ~factor if role == "clears" else factor
     factor = factor.to(torch.complex64 if factor.is_complex() else torch.float32)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from complex_tensor._ops.fft.butterflies import literal
 from complex_tensor._ops.fft.memory import Memory
 from complex_tensor._ops.fft.schedule import transforms_in
-from complex_tensor._ops.fft.steps import Along, FromReal, Resize, Roll, Shape, Step, Weigh
+from complex_tensor._ops.fft.steps import Add, Along, FromReal, Resize, Roll, Shape, Step, Weigh
 from complex_tensor._ops.fft.tiling import choose_tiling, points_of
 
 
@@ -219,6 +219,13 @@ class Block:
 
     def mask(self, number: int, moves: Sequence[Move]) -> None:
         self.each_value(moves, f"if ({self._load(number, False)} == 0.f) VALUE = {{}};")
+
+    def add(self, number: int, step: Add, moves: Sequence[Move]) -> None:
+        term = self._load(number, False, step.conj)
+        if not (self.in_pairs or self.tensors[number].is_complex):
+            term = f"C{{{term}, 0.f}}"
+        sign = "-" if step.subtracts else "+"
+        self.each_value(moves, f"VALUE = VALUE * {literal(step.weight)} {sign} {term};")
 
     def weigh(self, step: Weigh, moves: Sequence[Move]) -> None:
         within = f"unsigned({self._index(step.dim)} - {step.start}) < {step.stop - step.start}"

@@ -15,7 +15,6 @@ from complex_tensor._ops.fft.schedule import passes, simplified
 from complex_tensor._ops.fft.source import KERNEL_NAME, write_kernel
 from complex_tensor._ops.fft.steps import (
     Frames,
-    Mask,
     Multiply,
     Shape,
     Step,
@@ -79,7 +78,7 @@ def _plan(
         grid, block = [kernel.blocks], [kernel.threads]
         # A block has read its lines whole before it writes them, and these steps move no element.
         in_place = previous == blank._replace(order=blank.order or tuple(range(rank))) and all(
-            type(step) in (Transform, Multiply, Mask) for step in own
+            type(step) is Transform or isinstance(step, Multiply) for step in own
         )
         text = kernel.source.replace(" __restrict__", "") if in_place else kernel.source
         launch = CudaLaunch(text, KERNEL_NAME, device, grid, block, kernel.integers, kernel.shared)

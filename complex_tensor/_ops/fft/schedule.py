@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from complex_tensor._ops.fft.steps import (
+    Add,
     Along,
     Multiply,
     RealPart,
@@ -36,6 +37,8 @@ def _is_real(step: Step) -> bool:
 
 
 def _commute(a: Step, b: Step, operands: Sequence[Shape]) -> bool:
+    if isinstance(a, Add) or isinstance(b, Add):
+        return False
     if isinstance(a, Multiply):
         a, b = b, a
     if isinstance(b, Multiply) and isinstance(a, Along):
@@ -61,8 +64,10 @@ def simplified(steps: Sequence[Step], operands: Sequence[Shape]) -> tuple[list[S
         if isinstance(step, Roll) and isinstance(last, Roll):
             del kept[blockers[-1]]
             step = replace(step, shift=step.shift + last.shift)
-        undoes = transforms > 2 and [last] == step.adjoint()
-        if type(step) is Transform and undoes and step.dim not in padded:
+        if isinstance(step, Add):
+            step, scale = replace(step, weight=step.weight * scale), 1
+        undoes = type(step) is Transform and transforms > 2 and [last] == step.adjoint()
+        if isinstance(step, Transform) and undoes and step.dim not in padded:
             del kept[blockers[-1]]
             scale, transforms = scale * step.size, transforms - 2
         elif not isinstance(step, Roll) or step.shift % step.size:
@@ -114,6 +119,9 @@ def _stay_in_registers(first: Transform, between: Sequence[Step], second: Transf
     if (first.dim, first.length, _is_real(first)) != (second.dim, second.length, _is_real(second)):
         return False
     if _is_real(first) and first.forward == second.forward:
+        return False
+    # Padding is cleared only as it enters `second`, which would lose what was added to it.
+    if any(isinstance(step, Add) for step in between) and any(map(_pads, between)):
         return False
     places = range(first.new_size)
     origins: list[int | None] = list(places)

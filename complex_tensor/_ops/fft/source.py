@@ -10,6 +10,7 @@ from complex_tensor._ops.fft.butterflies import butterfly, roots, twiddle_powers
 from complex_tensor._ops.fft.memory import ACCESS, Memory
 from complex_tensor._ops.fft.schedule import transforms_in
 from complex_tensor._ops.fft.steps import (
+    Add,
     Mask,
     Modulus,
     Multiply,
@@ -60,6 +61,8 @@ class _Pass(Block):
     def _apply(self, step: Step, moves: Sequence[Move], factors: Iterator[int]) -> None:
         if isinstance(step, Mask):
             self.mask(next(factors), moves)
+        elif isinstance(step, Add):
+            self.add(next(factors), step, moves)
         elif isinstance(step, Multiply):
             self.multiply(next(factors), step.conj, moves)
         elif isinstance(step, Weigh):

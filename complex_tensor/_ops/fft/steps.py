@@ -232,6 +232,24 @@ class Mask(Multiply):
 
 
 @dataclass(frozen=True)
+class Add(Multiply):
+    """``weight`` times the value, plus or minus an operand, which broadcasts as a factor does.
+
+    The chain's scale comes after it, so ``weight`` is the scale of the steps before.
+    """
+
+    subtracts: bool = False
+    weight: float = 1.0
+
+    def apply(self, x: Tensor, operands: Sequence[Tensor]) -> Tensor:
+        term = operands[self.operand].conj() if self.conj else operands[self.operand]
+        return x * self.weight - term if self.subtracts else x * self.weight + term
+
+    def adjoint(self) -> list[Step]:
+        raise NotImplementedError("a sum with an operand is not linear")
+
+
+@dataclass(frozen=True)
 class RealPart(Step):
     def apply(self, x: Tensor, operands: Sequence[Tensor]) -> Tensor:
         return x.real

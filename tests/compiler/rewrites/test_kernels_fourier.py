@@ -203,6 +203,25 @@ def test_a_mask_in_a_chain_clears_what_is_not_finite(device, mask):
     assert chains_of(graph) == ["Transform Transform Multiply Mask Transform Transform"]
 
 
+SUMS = {
+    "plus": lambda k, measured, mask: (1 - mask) * k + mask * measured,
+    "minus": lambda k, measured, mask: k * mask - measured.conj(),
+    "from a real term": lambda k, measured, mask: (mask - 3 * k) / 2,
+    "after padding": lambda k, measured, mask: F.pad(k[:, :3], (0, 0, 0, 1)) + measured,
+}
+
+
+@pytest.mark.parametrize("between", SUMS.values(), ids=SUMS)
+def test_a_sum_between_transforms_joins_their_chain(device, between):
+    def function(x, measured, mask):
+        spectrum = fft.fft2(fft.ifft2(fft.fft2(x) * mask), norm="ortho")
+        return fft.ifft2(between(spectrum, measured, mask))
+
+    inputs = make(device, *[((2, 4, 6), COMPLEX, False)] * 2, (6, REAL, False))
+    (chain,) = chains_of(*compiled_graphs(function, inputs))
+    assert "Add" in chain
+
+
 def test_blocks_of_too_many_modes_for_a_product_are_one_crop_and_one_pad(device):
     def function(x, w):
         spectrum = fft.rfft2(x)
