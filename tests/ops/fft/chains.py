@@ -53,15 +53,17 @@ _MEANINGS = {
 
 def by_numpy(op, *tensors):
     x, *factors = map(as_array, tensors)
-    x = x * op.scale
     for step in op.steps:
-        if isinstance(step, s.Mask):
+        if isinstance(step, s.Add):
+            term = factors[step.operand].conj() if step.conj else factors[step.operand]
+            x = x * step.weight + (-term if step.subtracts else term)
+        elif isinstance(step, s.Mask):
             x = np.where(factors[step.operand] != 0, x, 0)
         elif isinstance(step, s.Multiply):
             x = x * (factors[step.operand].conj() if step.conj else factors[step.operand])
         else:
             x = _MEANINGS[type(step)](x, step)
-    return x
+    return x * (abs(op.scale) if isinstance(op.steps[-1], s.Modulus) else op.scale)
 
 
 def error_of(result, expected):

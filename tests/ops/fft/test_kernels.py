@@ -91,6 +91,13 @@ def test_masks_on_samples_and_on_bins(device):
     assert_agrees(FourierChain(steps), x.masked_fill(masks[0] == 0, torch.nan), *masks)
 
 
+@pytest.mark.parametrize("subtracts", [False, True])
+def test_a_sum_between_two_transforms(device, subtracts):
+    steps = (s.Transform(-1, 20, True), s.Add(0, True, subtracts, 0.25), s.Transform(-1, 20, False))
+    x, term = torch.randn(2, 7, 20, dtype=torch.complex64, device=device)
+    assert_agrees(FourierChain(steps, scale=0.5), x, term)
+
+
 @pytest.mark.parametrize("order", [(0, 1), (1, 0)])
 def test_a_long_strided_line_in_either_order(device, order):
     op = FourierChain((s.Transform(-2, 1000, True),), order=order)
