@@ -11,10 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from complex_tensor._compat.wrapper import NO_TORCH_FUNCTION, PARAMETER_FLAG, is_fake
-from complex_tensor._core.reshaping import reshaping, resized
+from complex_tensor._core.reshaping import STALE_VIEWS, reshaping, resized
 from complex_tensor._parts.dtypes import widened
 
-STALE_VIEWS = "_stale_views"
 OWN_ATTRIBUTES = frozenset(
     {
         "_parts",

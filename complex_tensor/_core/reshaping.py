@@ -16,6 +16,9 @@ from complex_tensor._compat.dispatch import never_compile
 from complex_tensor._compat.state import with_grad
 from complex_tensor._compat.wrapper import has_views, swap_identities
 
+STALE_VIEWS = "_stale_views"
+"""The attribute in which ``_rules/stale_views.py`` marks a tensor."""
+
 
 def reshaping(name: str, view: Callable[..., Tensor | None] | None = None) -> Callable[..., Any]:
     """The method ``name``, where ``view`` takes the same arguments and leaves ``z`` alone."""
@@ -24,12 +27,15 @@ def reshaping(name: str, view: Callable[..., Tensor | None] | None = None) -> Ca
     @never_compile
     def method(z: Any, /, *args: Any, **kwargs: Any) -> Any:
         base = base_of(z)
-        if (
-            z.is_inference()
-            or torch.is_inference_mode_enabled()
-            or (base is z and not has_views(z))
-        ):
+        if z.is_inference() or torch.is_inference_mode_enabled():
             return in_place(z, *args, **kwargs)
+        if base is z and not has_views(z):
+            # Inside a call torch holds `z` too, so there any other user of its memory seems a view.
+            marks = vars(z).get(STALE_VIEWS)
+            result = in_place(z, *args, **kwargs)
+            if marks is None:
+                vars(z).pop(STALE_VIEWS, None)
+            return result
         if z.requires_grad and (base.is_leaf or z.is_leaf or not torch.is_grad_enabled()):
             if base is z and not torch.is_grad_enabled():
                 raise RuntimeError(

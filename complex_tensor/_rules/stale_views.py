@@ -17,7 +17,7 @@ from complex_tensor._compat.autograd import base_of
 from complex_tensor._compat.dispatch import intercept
 from complex_tensor._compat.ops import if_present
 from complex_tensor._compat.wrapper import has_views
-from complex_tensor._core.protocols import STALE_VIEWS
+from complex_tensor._core.reshaping import STALE_VIEWS
 from complex_tensor._core.rule_table import rule_table
 from complex_tensor._core.tensor import ComplexTensor, split
 

@@ -222,3 +222,16 @@ def test_reshaping_a_lazy_view_leaves_the_values(name, args, view, mode, layout)
             z = ours(values.clone(), layout)
             assert_matches(change(view(z)), expected, rtol=0, atol=0)
             assert_matches(z, values, rtol=0, atol=0)
+
+
+def test_a_saved_alias_is_no_view_that_a_change_of_shape_leaves_behind(layout):
+    def gradients(factor, leaf):
+        z = leaf.clone()
+        product = torch.kron(factor, z)
+        z.transpose_(-2, -1)
+        loss = product.abs().sum() + z.diagonal().abs().sum()
+        return torch.autograd.grad(loss, leaf)
+
+    factor, leaf = randn(requires_grad=True), randn(2, 3, 4, 1, requires_grad=True)
+    found = gradients(ours(factor, layout), ours(leaf, layout))
+    assert_matches(found[0], gradients(factor, leaf)[0])

@@ -16,8 +16,9 @@ from complex_tensor._ops.fft.butterflies import PRIMES, SMALL_PRIMES
 from complex_tensor._ops.fft.steps import Transform
 
 _LONGEST = 16384
-_LONGEST_ROUGH = 4096
-"""With a prime above 7, whose butterfly needs more registers than a large block leaves a thread."""
+_ROUGH_POINTS = range(128, 4097)
+"""With a prime above 7. In a shorter line too few threads read side by side, and a longer one's
+block leaves a thread too few registers for the butterfly."""
 _LARGEST_RADIX = 32
 _MOST_ELEMENTS = 42
 """For a thread. More would not fit its registers."""
@@ -45,7 +46,7 @@ def is_smooth(length: int) -> bool:
 
 def has_tiling(step: Transform, shared_memory: int) -> bool:
     points = points_of(step)
-    has_radices = is_smooth(points) or (_rough_part(points) in PRIMES and points <= _LONGEST_ROUGH)
+    has_radices = is_smooth(points) or (_rough_part(points) in PRIMES and points in _ROUGH_POINTS)
     return step.length > 1 and has_radices and points <= _room(shared_memory)
 
 
