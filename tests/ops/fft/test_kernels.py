@@ -58,7 +58,7 @@ def test_a_real_filter(device, length):
 
 
 @pytest.mark.cuda
-@pytest.mark.parametrize("length", [*EVERY_LENGTH[::48], 14406, 15625, 130, 171, 368, 464, 3300])
+@pytest.mark.parametrize("length", [*EVERY_LENGTH[::48], 14406, 15625, 260, 171, 368, 464, 3300])
 def test_lengths_of_every_kind(length):
     assert_filters(length, "cuda")
     assert_filters_real(length, "cuda")
