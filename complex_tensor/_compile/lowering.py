@@ -52,7 +52,7 @@ from complex_tensor._core.rule_table import rule_table
 from complex_tensor._core.tensor import split, wrap
 from complex_tensor._parts.dtypes import PART_DTYPE
 from complex_tensor._parts.layout import COPY_PAIRS, pack
-from complex_tensor._rules.fallback import MAY_CONJUGATE
+from complex_tensor._rules.fallback import may_conjugate
 
 aten = torch.ops.aten
 
@@ -304,7 +304,7 @@ def _native_view(node: Node, parts: Node) -> Node:
 
 def _may_be_conjugated(z: Node) -> bool:
     source: Any = z.args[0] if z.target is operator.getitem else z
-    return source.target in MAY_CONJUGATE
+    return may_conjugate(source.target, source.kwargs)
 
 
 def _pairs_of_native(z: Node, reader: Node) -> tuple[Node, bool]:

@@ -28,8 +28,12 @@ from complex_tensor._parts.dtypes import promote, widened
 from complex_tensor._parts.layout import COPY_PAIRS, Split
 from complex_tensor._rules.writes import resize, show_writes, write
 
-MAY_CONJUGATE = (torch.ops.aten._linalg_svd.default,)
-"""On CUDA these can return a lazy conjugate, which tracing does not foresee."""
+
+def may_conjugate(op: Any, kwargs: Any) -> bool:
+    """Whether the kernel can return a lazy conjugate that tracing does not foresee."""
+    if op is torch.ops.aten._linalg_solve_ex.default:
+        return not kwargs.get("left", True)
+    return op is torch.ops.aten._linalg_svd.default  # on CUDA
 
 
 class FallbackWarning(UserWarning):
@@ -108,7 +112,7 @@ def call_native(op: OpOverload, *args: Any, resolve_conj: bool = False, **kwargs
     def restore(result: Any) -> Any:
         if id(result) in originals or not isinstance(result, Tensor):
             return originals.get(id(result), result)
-        if op in MAY_CONJUGATE and result.is_complex() and not has_memory(result):
+        if may_conjugate(op, kwargs) and result.is_complex() and not has_memory(result):
             result = torch.view_as_complex(COPY_PAIRS(result))
         return from_native(result, planar, dtype)
 

@@ -179,6 +179,14 @@ def test_a_library_call_is_right_the_first_time(way):
     assert_same_step(way.compile(lambda z: z.pinverse()), torch.pinverse, inputs, way.tensor)
 
 
+def test_a_solve_from_the_right(way):
+    def function(a, b):
+        return torch.linalg.solve(a, b, left=False) * 1j
+
+    inputs = [randn(3, 3, requires_grad=True), randn(2, 3, requires_grad=True)]
+    assert_same_step(way.compile(function), function, inputs, way.tensor)
+
+
 def test_a_changing_python_number(way):
     compiled, z = way.compile(lambda z, scale: z * scale + 1j), randn(3)
     for scale in (0.5, 0.25, 3.0, 2, 5, 1j):
