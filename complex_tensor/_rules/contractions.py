@@ -13,6 +13,7 @@ from complex_tensor._fused.casts import autocast_dtype, with_dtype
 from complex_tensor._kernels.nvrtc import runs_cuda_c
 from complex_tensor._ops.contraction.op import Contraction
 from complex_tensor._ops.contraction.spellings import for_einsum, for_matmul, for_tensordot
+from complex_tensor._rules.mixed_products import with_one_dtype
 
 aten = torch.ops.aten
 Handler = Callable[..., Tensor]
@@ -55,7 +56,8 @@ def _matmul(proceed: Handler, a: Tensor, b: Tensor) -> Tensor:
 @intercept(aten.tensordot.default)
 def _tensordot(proceed: Handler, a: Tensor, b: Tensor, *dims: Sequence[int]) -> Tensor:
     op: Any = for_tensordot(a.dim(), b.dim(), *dims)
-    return _contract(op, a, b) if _takes(op, a, b) else proceed(a, b, *dims)
+    is_mixed = op is not None and a.dtype != b.dtype  # which torch's own refuses
+    return _contract(op, a, b) if is_mixed or _takes(op, a, b) else proceed(a, b, *dims)
 
 
 @intercept(aten.einsum.default)
@@ -78,4 +80,9 @@ def _einsum(
 
 @intercept(aten.linalg_multi_dot.default)
 def _multi_dot(proceed: Handler, tensors: Sequence[Tensor]) -> Tensor:
-    return proceed(_autocast(aten.linalg_multi_dot.default, tensors))
+    return proceed(with_one_dtype(aten.linalg_multi_dot.default, tensors))
+
+
+@intercept(aten.linalg_vecdot.default)
+def _vecdot(proceed: Handler, a: Tensor, b: Tensor, *, dim: int = -1) -> Tensor:
+    return proceed(*with_one_dtype(aten.linalg_vecdot.default, (a, b)), dim=dim)

@@ -38,6 +38,12 @@ PRODUCTS = {
         (5,),
     ),
     "linear of nothing": (F.linear, (0, 3, 4), (5, 4), (5,)),
+    "tensordot": (lambda a, b: torch.tensordot(a, b, ([2, 0], [0, 1])), (2, 3, 4), (4, 2, 5)),
+    "inner": (torch.inner, (3, 4), (5, 4)),
+}
+LINALG_PRODUCTS = {
+    "vecdot": (lambda a, b: torch.linalg.vecdot(a, b, dim=0), (4, 3), (4, 1)),
+    "multi_dot": (lambda *x: torch.linalg.multi_dot(x), (3, 4), (4, 5), (5, 2)),
 }
 each_product = pytest.mark.parametrize("name", PRODUCTS)
 
@@ -80,9 +86,9 @@ def test_derivatives(device, layout, name, real):
     check_derivatives(function, *inputs)
 
 
-@pytest.mark.parametrize("name", ["mm", "addmm", "linear"])
+@pytest.mark.parametrize("name", ["mm", "addmm", "linear", "tensordot", "inner", *LINALG_PRODUCTS])
 def test_part_dtypes_promote(device, layout, name):
-    function, first, *shapes = PRODUCTS[name]
+    function, first, *shapes = (PRODUCTS | LINALG_PRODUCTS)[name]
     inputs = [make(shape, layout, torch.float32, device, True) for shape in shapes]
     check(function, make(first, layout, torch.bfloat16, device, True), *inputs, dtype=torch.float32)
 
