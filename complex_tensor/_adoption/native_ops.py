@@ -52,7 +52,7 @@ class NativeOps(OpInterceptor):
             has_conjugates = takes_sparse(op) and _family(op) and any(map(Tensor.is_conj, tensors))
             return _by_rule(op, args, kwargs) if has_conjugates else op(*args, **kwargs)
         if any(map(is_complex, tensors)):
-            return op(*args, **kwargs) if _only_moves_memory(op) else _by_rule(op, args, kwargs)
+            return op(*args, **kwargs) if only_moves_memory(op) else _by_rule(op, args, kwargs)
         if op in FROM_REAL and _are_alike_floats(tensors):
             return FROM_REAL[op](*args)
         promotes = _family(op) == "pointwise" and op.overloadpacket not in _FILLS
@@ -73,7 +73,7 @@ def _family(op: OpOverload) -> str | None:
     return None if rule is None else rule.family
 
 
-def _only_moves_memory(op: OpOverload) -> bool:
+def only_moves_memory(op: OpOverload) -> bool:
     return (
         torch.Tag.inplace_view in op.tags
         or op.overloadpacket is aten.set_

@@ -16,17 +16,19 @@ from typing import Any, NamedTuple
 import torch
 from torch.fx import Graph, GraphModule, Node
 
-from complex_tensor._adoption.native_ops import NativeOps
+from complex_tensor._adoption.native_ops import FROM_REAL, NativeOps, only_moves_memory
 from complex_tensor._compat.dispatch import (
     OpOverload,
     as_rule,
     never_compile,
+    overloads_of,
     tensors_in,
     tree_leaves,
 )
 from complex_tensor._compat.eager import OpInterceptor
 from complex_tensor._compat.graphs import Decompositions, calls_behind, example_of
 from complex_tensor._compat.inductor import BACKEND_NAME, compile_with_backend
+from complex_tensor._compat.modes import current_mode
 from complex_tensor._compile.lowering import LIBRARY, NativeOp, lower_for_running, native_nodes
 from complex_tensor._compile.rewrites import substitute_calls
 from complex_tensor._core.operands import is_complex
@@ -34,6 +36,8 @@ from complex_tensor._core.rule_table import rule_table
 from complex_tensor._core.tensor import ComplexTensor, is_planar
 from complex_tensor._fused.contract import FusedOp
 from complex_tensor._kernels.paths import record_paths
+
+aten = torch.ops.aten
 
 
 class Fate(Enum):
@@ -69,13 +73,17 @@ class Record:
         self.findings: Counter[Finding] = Counter()
         self.native_ops: list[NativeOp] = []
         self.in_graph = False
+        self.in_mode = current_mode() is not None
         self.last_call: FrameType | None = None
 
 
 _record: ContextVar[Record] = ContextVar("record")
 _LIBRARIES = tuple(str(Path(path).parent) for path in (torch.__file__, Path(__file__).parent))
 _GENERATED = ("<frozen", "<look-up of a record>")
-_KERNELS = re.compile(r"complex_tensor\.(?!pack|copy_pairs)|aten\.(\w*mm|conv\w*|_scaled_dot\w*)\.")
+_KERNELS = re.compile(
+    r"complex_tensor\.(?!pack|copy_pairs)|aten\.(\w*mm|conv\w*|_scaled_dot\w*|linalg_matrix_exp)\."
+)
+_WRITES = re.compile(r"setitem|i(add|sub|mul|truediv|pow|matmul)|(?!detach|requires_grad)\w*[^_]_")
 
 
 @contextmanager
@@ -153,10 +161,22 @@ class RecordingBackend:
 
 def _computes(node: Node) -> bool:
     results, operands = tensors_in(example_of(node)), tensors_in(example_of(node.all_input_nodes))
+    if not (node.op.startswith("call") and any(map(is_complex, (*results, *operands)))):
+        return False
+    name = _call_name(node)
+    if _WRITES.fullmatch(name):
+        return not (hasattr(aten, name) and any(map(_is_view, overloads_of(getattr(aten, name)))))
     # A result may be a view of a tensor that the call itself made.
-    bases = {id(x if x._base is None else x._base) for x in operands}
-    is_new = node.op.startswith("call") and any(id(x._base) not in bases for x in results)
-    return is_new and any(map(is_complex, (*results, *operands)))
+    bases = set(map(_base_id, operands))
+    return name != "detach" and any(_base_id(x) not in bases for x in results)
+
+
+def _base_id(x: torch.Tensor) -> int:
+    return id(x if x._base is None else x._base)
+
+
+def _is_view(op: OpOverload) -> bool:
+    return op.is_view or op is aten._unsafe_view.default or torch.Tag.inplace_view in op.tags
 
 
 def _call_name(node: Node) -> str:
@@ -165,6 +185,8 @@ def _call_name(node: Node) -> str:
 
 class EagerOps(OpInterceptor):
     """Records the complex ops that run outside compiled graphs."""
+
+    supports_higher_order_operators = True
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
@@ -177,12 +199,17 @@ class EagerOps(OpInterceptor):
         with record_paths() as paths:
             result = as_rule(op)(*args, **(kwargs or {}))
         record = _record.get(None)
-        if record is not None and not record.in_graph and not op.is_view:
-            values = [x for x in tree_leaves((args, kwargs, result)) if is_complex(x)]
-            if values:
-                record.findings[_eager_finding(op, values, paths)] += 1
-            elif (call := _call_on_parts()) is not None and call is not record.last_call:
-                record.last_call = call
+        if record is None or record.in_graph or not isinstance(op, OpOverload) or _is_view(op):
+            return result
+        if values := [x for x in tree_leaves((args, kwargs, result)) if is_complex(x)]:
+            finding = _eager_finding(op, values, paths)
+            # The mode leaves it to torch to make and to copy native tensors.
+            is_left = only_moves_memory(op) or not tensors_in(args, kwargs)
+            if not (record.in_mode and is_left and finding.fate is not Fate.KERNEL):
+                record.findings[finding] += 1
+        elif (call := _call_on_parts()) is not None and call is not record.last_call:
+            record.last_call = call
+            if _is_complex_call(call):
                 record.findings[Finding(Fate.KERNEL, _name_of(call))] += 1
         return result
 
@@ -194,6 +221,14 @@ def _call_on_parts() -> FrameType | None:
         each for each, _ in traceback.walk_stack(inspect.currentframe()) if each.f_code in codes
     ]
     return calls[-1] if calls else None
+
+
+def _is_complex_call(call: FrameType) -> bool:
+    """The mode also sees the real ops of a composite such as ``F.normalize``."""
+    given = call.f_locals
+    if not isinstance(given["self"], NativeOps) or given["op"] in FROM_REAL:
+        return True
+    return any(is_complex(x) or isinstance(x, complex) for x in tree_leaves(given["args"]))
 
 
 def _name_of(call: FrameType) -> str:

@@ -80,7 +80,33 @@ def test_a_layer_with_real_input(sections):
 
 
 def test_views_compute_nothing(sections):
-    assert sections(lambda z: z.mT[0].conj().real, randn(2, 3))["title"].endswith("none\n")
+    def views(z):
+        return z.contiguous().mT[0].conj().real, z.detach(), z[0].unsqueeze_(0)
+
+    assert sections(views, randn(2, 3))["title"].endswith("none\n")
+
+
+def test_writes_to_views_are_listed(sections):
+    def writes(z):
+        z[0].neg_()
+        z[1, 1:] = 0
+
+    assert sections(writes, randn(2, 3))["fused"].split() == ["neg_,", "setitem"]
+
+
+def test_a_solve_that_checks_its_matrix(sections):
+    found = sections(lambda z: torch.linalg.inv(z).matrix_exp(), randn(3, 3))
+    assert "linalg_inv" in found["in"] and found["on"].split() == ["matrix_exp"]
+
+
+def test_the_mode_is_not_blamed_for_new_tensors_and_copies(sections):
+    def function(z):
+        return torch.nn.functional.normalize(z.mT.reshape(1, -1)) + torch.ones(6, dtype=z.dtype)
+
+    z = randn(2, 3)
+    with complex_tensor.ComplexTensorMode():
+        found = sections(function, z)
+    assert set(found) == {"title", "on"} and "clamp" not in found["on"]
 
 
 @pytest.mark.filterwarnings("ignore::complex_tensor.FallbackWarning")
