@@ -37,6 +37,10 @@ def bare_apply(function: Any) -> Callable[..., Any]:
     return super(torch.autograd.Function, function).apply
 
 
+def in_compiled_backward() -> bool:
+    return type(current_node()).__name__ == "CompiledFunctionBackward"
+
+
 def in_forward_mode() -> bool:
     return forward_ad._current_level >= 0
 

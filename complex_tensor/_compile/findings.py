@@ -17,9 +17,12 @@ import torch
 from torch.fx import Graph, GraphModule, Node
 
 from complex_tensor._adoption.native_ops import FROM_REAL, NativeOps, only_moves_memory
+from complex_tensor._compat.autograd import in_compiled_backward
 from complex_tensor._compat.dispatch import (
     OpOverload,
     as_rule,
+    composite_kernel,
+    is_composite,
     never_compile,
     overloads_of,
     tensors_in,
@@ -83,6 +86,7 @@ _GENERATED = ("<frozen", "<look-up of a record>")
 _KERNELS = re.compile(
     r"complex_tensor\.(?!pack|copy_pairs)|aten\.(\w*mm|conv\w*|_scaled_dot\w*|linalg_matrix_exp)\."
 )
+_WRAPS = re.compile(r"detach|_(un)?wrap_for_grad|_(add|remove)_batch_dim")
 _WRITES = re.compile(r"setitem|i(add|sub|mul|truediv|pow|matmul)|(?!detach|requires_grad)\w*[^_]_")
 
 
@@ -117,8 +121,8 @@ class RecordingBackend:
     __name__ = BACKEND_NAME
 
     def __call__(self, module: GraphModule, inputs: list[Any]) -> Callable[..., Any]:
-        nodes = filter(_computes, module.graph.nodes)
-        calls = {call: _call_name(node) for node in nodes for call in calls_behind(node)[-1:]}
+        nodes = filter(_computes, _inlined(module))
+        calls = {_call_of(node): _call_name(node) for node in nodes if calls_behind(node)}
         found: list[Finding] = []
         native: list[NativeOp] = []
         ending = getattr(module, "compile_subgraph_reason", None)
@@ -135,12 +139,10 @@ class RecordingBackend:
                     found.append(
                         Finding(Fate.FALLBACK, str(node.target), reason, _traced_place(node))
                     )
-                for call in calls_behind(node):
-                    calls.pop(call, None)
+                calls.pop(_call_of(node), None)
             for node in graph.nodes:
-                if _KERNELS.match(str(node.target)):
-                    names = [calls.pop(call) for call in calls_behind(node) if call in calls]
-                    found.extend(Finding(Fate.KERNEL, name) for name in names)
+                if _KERNELS.match(str(node.target)) and _call_of(node) in calls:
+                    found.append(Finding(Fate.KERNEL, calls.pop(_call_of(node))))
 
         substitute_calls(module)
         compiled = compile_with_backend(module, inputs, "eager", {}, lower)
@@ -159,6 +161,19 @@ class RecordingBackend:
         return run
 
 
+def _inlined(module: GraphModule) -> Iterator[Node]:
+    """The nodes of Dynamo's graph, with those of a checkpointed function in place of its call."""
+    for node in module.graph.nodes:
+        if _call_name(node) == "tag_activation_checkpoint":
+            yield from _inlined(getattr(module, node.args[0].target))
+        else:
+            yield node
+
+
+def _call_of(node: Node) -> tuple[str, ...]:
+    return tuple(calls_behind(node))
+
+
 def _computes(node: Node) -> bool:
     results, operands = tensors_in(example_of(node)), tensors_in(example_of(node.all_input_nodes))
     if not (node.op.startswith("call") and any(map(is_complex, (*results, *operands)))):
@@ -168,7 +183,7 @@ def _computes(node: Node) -> bool:
         return not (hasattr(aten, name) and any(map(_is_view, overloads_of(getattr(aten, name)))))
     # A result may be a view of a tensor that the call itself made.
     bases = set(map(_base_id, operands))
-    return name != "detach" and any(_base_id(x) not in bases for x in results)
+    return not _WRAPS.fullmatch(name) and any(_base_id(x) not in bases for x in results)
 
 
 def _base_id(x: torch.Tensor) -> int:
@@ -196,16 +211,20 @@ class EagerOps(OpInterceptor):
     def __torch_dispatch__(
         self, op: OpOverload, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
+        record, kwargs = _record.get(None), kwargs or {}
+        is_left_out = not isinstance(op, OpOverload) or _is_view(op) or in_compiled_backward()
+        if record is None or record.in_graph or is_left_out:
+            return as_rule(op)(*args, **kwargs)
+        if is_composite(op) and op not in rule_table():  # which arrives whole in inference mode
+            with self:
+                return composite_kernel(op)(*args, **kwargs)
         with record_paths() as paths:
-            result = as_rule(op)(*args, **(kwargs or {}))
-        record = _record.get(None)
-        if record is None or record.in_graph or not isinstance(op, OpOverload) or _is_view(op):
-            return result
+            result = as_rule(op)(*args, **kwargs)
         if values := [x for x in tree_leaves((args, kwargs, result)) if is_complex(x)]:
             finding = _eager_finding(op, values, paths)
             # The mode leaves it to torch to make and to copy native tensors.
-            is_left = only_moves_memory(op) or not tensors_in(args, kwargs)
-            if not (record.in_mode and is_left and finding.fate is not Fate.KERNEL):
+            only_makes = only_moves_memory(op) or not tensors_in(args, kwargs)
+            if not (record.in_mode and only_makes and finding.fate is not Fate.KERNEL):
                 record.findings[finding] += 1
         elif (call := _call_on_parts()) is not None and call is not record.last_call:
             record.last_call = call

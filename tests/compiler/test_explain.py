@@ -99,6 +99,22 @@ def test_a_solve_that_checks_its_matrix(sections):
     assert "linalg_inv" in found["in"] and found["on"].split() == ["matrix_exp"]
 
 
+def test_a_whole_step_with_a_checkpoint(sections):
+    def step(z):
+        w = torch.utils.checkpoint.checkpoint(lambda z: (z @ z).sin(), z, use_reentrant=False)
+        torch.fft.fft(torch.vmap(torch.cos)(w)).real.sum().backward()
+
+    found = sections(step, randn(3, 3, requires_grad=True))
+    assert found["fused"].split() == ["sin,", "cos"] and found["on"].split() == ["matmul"]
+    assert "_fft_c2c" in found["in"] and "ran" not in found
+
+
+def test_a_composite_op_in_inference_mode(sections):
+    with torch.inference_mode():
+        found = sections(torch.fft.fft, ours(randn(4), "interleaved"))
+    assert "_fft_c2c" in found["in"] and "fell" not in found
+
+
 def test_the_mode_is_not_blamed_for_new_tensors_and_copies(sections):
     def function(z):
         return torch.nn.functional.normalize(z.mT.reshape(1, -1)) + torch.ones(6, dtype=z.dtype)
