@@ -33,7 +33,7 @@ from complex_tensor._compat.graphs import Decompositions, calls_behind, example_
 from complex_tensor._compat.inductor import BACKEND_NAME, compile_with_backend
 from complex_tensor._compat.modes import current_mode
 from complex_tensor._compile.lowering import LIBRARY, NativeOp, lower_for_running, native_nodes
-from complex_tensor._compile.rewrites import substitute_calls
+from complex_tensor._compile.rewrites import tracing_for_rewrites
 from complex_tensor._core.operands import is_complex
 from complex_tensor._core.rule_table import rule_table
 from complex_tensor._core.tensor import ComplexTensor, is_planar
@@ -144,8 +144,8 @@ class RecordingBackend:
                 if _KERNELS.match(str(node.target)) and _call_of(node) in calls:
                     found.append(Finding(Fate.KERNEL, calls.pop(_call_of(node))))
 
-        substitute_calls(module)
-        compiled = compile_with_backend(module, inputs, "eager", {}, lower)
+        with tracing_for_rewrites(module):
+            compiled = compile_with_backend(module, inputs, "eager", {}, lower)
         found.extend(Finding(Fate.FUSED, name) for name in calls.values())
 
         def run(*args: Any) -> Any:

@@ -53,6 +53,7 @@ from complex_tensor._core.tensor import split, wrap
 from complex_tensor._parts.dtypes import PART_DTYPE
 from complex_tensor._parts.layout import COPY_PAIRS, pack
 from complex_tensor._rules.fallback import may_conjugate
+from complex_tensor._rules.postponed import postponing
 
 aten = torch.ops.aten
 
@@ -88,8 +89,9 @@ def lower(graph: Graph, decompositions: Decompositions) -> list[NativeOp]:
 
 def lower_for_running(graph: Graph, decompositions: Decompositions) -> list[NativeOp]:
     """All that ``complex_tensor.compile`` does to an aten graph."""
-    rewrite_graph(graph, decompositions)
-    native = lower(graph, decompositions)
+    with postponing(False):
+        rewrite_graph(graph, decompositions)
+        native = lower(graph, decompositions)
     hide_bases(graph)
     close_gaps(graph)
     return native

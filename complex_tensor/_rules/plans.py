@@ -9,6 +9,7 @@ from complex_tensor._compat.ops import if_present
 from complex_tensor._core.rule_table import Implementation, implementations, plans, rule_table
 from complex_tensor._fused.replay import Replayer
 from complex_tensor._kernels.runtime import forbid_replay
+from complex_tensor._rules.postponed import postponable
 
 # A user's rule may read anything. The others have effects that a record would not repeat.
 _UNREPLAYED_FAMILIES = ("custom", "collective", "foreach")
@@ -35,7 +36,7 @@ def _is_integer_tensor(x: Any) -> bool:
 
 
 def _plan(op: OpOverload) -> Implementation:
-    implementation = implementations[op]
+    implementation = postponable(op, implementations[op])
     if is_replayed(op):
         replayer = Replayer(writes=schema_of(op).is_mutable, below_autograd=True)
         return lambda args, kwargs: replayer.call(None, implementation, args, kwargs)

@@ -19,7 +19,7 @@ from complex_tensor._rules.writes import rebind, resize
 aten = torch.ops.aten
 
 
-def _view_of(base: ComplexTensor, parts: Tensor, conj: bool) -> ComplexTensor:
+def view_of(base: ComplexTensor, parts: Tensor, conj: bool) -> ComplexTensor:
     # A view shares its base's version counter, so both are inference tensors or neither is.
     if base.is_inference() == torch.is_inference_mode_enabled():
         view = wrap(parts, base._planar, conj)
@@ -48,8 +48,8 @@ def _register_view(op: OpOverload, view_parts: Callable[..., Any]) -> None:
         except (RuntimeError, IndexError) as error:
             raise_native_error(error, lambda: op(z._parts[0], *args, **kwargs))
         if isinstance(parts, Tensor):
-            return _view_of(z, parts, z.is_conj())
-        return [_view_of(z, each, z.is_conj()) for each in parts]
+            return view_of(z, parts, z.is_conj())
+        return [view_of(z, each, z.is_conj()) for each in parts]
 
     def in_place(z: ComplexTensor, *args: Any, **kwargs: Any) -> ComplexTensor:
         return rebind(z, view(z, *args, **kwargs))
@@ -192,7 +192,7 @@ def _neg_view(z: ComplexTensor) -> Tensor:
 
 @rule("view", aten._conj.default)
 def _conj(z: ComplexTensor) -> ComplexTensor:
-    return _view_of(z, _alias(z), not z.is_conj())
+    return view_of(z, _alias(z), not z.is_conj())
 
 
 @rule("view", aten.view.dtype)
@@ -208,7 +208,7 @@ def _view_dtype(z: ComplexTensor, dtype: torch.dtype) -> Tensor:
     # Pairs of bfloat16 would be wrapped again, and only their width matters.
     native = torch.view_as_complex(pairs.view(torch.half) if pairs.itemsize == 2 else pairs)
     viewed = (native.conj() if z.is_conj() else native).view(dtype)
-    return _view_of(z, split(viewed).parts, False) if viewed.is_complex() else viewed
+    return view_of(z, split(viewed).parts, False) if viewed.is_complex() else viewed
 
 
 register(aten.resize_.default, "view", resize)

@@ -17,7 +17,7 @@ from complex_tensor._compat.patching import ON_A_GPU
 from complex_tensor._compat.tracing import prepare_tracing
 from complex_tensor._compile.caching import rules_version
 from complex_tensor._compile.lowering import is_lowered_whole, lower_for_running
-from complex_tensor._compile.rewrites import preferred_decompositions, substitute_calls
+from complex_tensor._compile.rewrites import preferred_decompositions, tracing_for_rewrites
 
 
 @dataclass
@@ -32,11 +32,11 @@ class _Backend:
     def __call__(self, module: GraphModule, inputs: list[Any], **options: Any) -> Any:
         if any(isinstance(x, torch.Tensor) and x.is_cuda for x in inputs):
             ON_A_GPU.require()  # A graph that is found in a cache makes no ComplexTensor.
-        substitute_calls(module)
-        if self.inner != "inductor":
-            return compile_with_backend(module, inputs, self.inner, options, lower_for_running)
-        lowering = lower_for_running, is_lowered_whole, preferred_decompositions()
-        return compile_with_inductor(module, inputs, self.settings, *lowering, rules_version())
+        with tracing_for_rewrites(module):
+            if self.inner != "inductor":
+                return compile_with_backend(module, inputs, self.inner, options, lower_for_running)
+            lowering = lower_for_running, is_lowered_whole, preferred_decompositions()
+            return compile_with_inductor(module, inputs, self.settings, *lowering, rules_version())
 
     def reset(self) -> None:
         if self.inner == "inductor":

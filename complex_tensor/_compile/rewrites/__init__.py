@@ -15,11 +15,12 @@ Every module here whose name has no leading underscore is one, and defines any o
 import importlib
 import pkgutil
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import cache
 from types import ModuleType
 from typing import Any
 
-from torch.fx import Graph, GraphModule
+from torch.fx import Graph, GraphModule, Node
 
 from complex_tensor._compat.autograd import needs_autograd
 from complex_tensor._compat.dispatch import tree_leaves, tree_map
@@ -28,6 +29,7 @@ from complex_tensor._compile.editing import laid_out_as, tracing_with
 from complex_tensor._core.conversions import to_native
 from complex_tensor._core.operands import is_complex
 from complex_tensor._core.tensor import ComplexTensor
+from complex_tensor._rules.postponed import postponing
 
 
 @cache
@@ -55,19 +57,32 @@ def _stand_ins() -> list[tuple[Any, Callable[..., Any]]]:
     return [entry for module in _modules() for entry in getattr(module, "CALLS", {}).items()]
 
 
-def substitute_calls(root: GraphModule) -> None:
+def tracing_for_rewrites(root: GraphModule) -> AbstractContextManager[None]:
+    """Prepare Dynamo's graph, and return the context in which to trace it to aten ops."""
+    modules = [module for module in root.modules() if isinstance(module, GraphModule)]
+    nodes = [node for module in modules for node in module.graph.nodes]
+    has_ours = any(isinstance(x, ComplexTensor) for x in tree_leaves(example_of(nodes)))
+    has_transform = any(map(_is_transform, nodes))
+    for module in modules:
+        _substitute_calls(module)
+    return postponing(has_ours and has_transform)
+
+
+def _is_transform(node: Node) -> bool:
+    name = str(getattr(node.target, "__name__", node.target))
+    return node.op in ("call_function", "call_method") and ("fft" in name or "stft" in name)
+
+
+def _substitute_calls(module: GraphModule) -> None:
     """Send the calls of Dynamo's graph that have a stand-in through ``stand_in``."""
     targets = [target for target, _ in _stand_ins()]
-    for module in root.modules():
-        if not isinstance(module, GraphModule):
+    for node in module.graph.nodes:
+        if node.op not in ("call_function", "call_method") or node.target not in targets:
             continue
-        for node in module.graph.nodes:
-            if node.op not in ("call_function", "call_method") or node.target not in targets:
-                continue
-            if any(map(is_complex, tree_leaves(example_of([node, *node.all_input_nodes])))):
-                node.args = (targets.index(node.target), *node.args)
-                node.op, node.target = "call_function", stand_in
-        module.recompile()
+        if any(map(is_complex, tree_leaves(example_of([node, *node.all_input_nodes])))):
+            node.args = (targets.index(node.target), *node.args)
+            node.op, node.target = "call_function", stand_in
+    module.recompile()
 
 
 def stand_in(position: int, /, *args: Any, **kwargs: Any) -> Any:

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.fx import Graph, Node
 
 from complex_tensor._compat.graphs import emit, known_to_be, value_of
+from complex_tensor._compile.rewrites import round_trips
 from complex_tensor._compile.rewrites._fourier_links import (
     TRANSFORMS,
     as_roll,
@@ -53,9 +54,7 @@ def rewrite(graph: Graph) -> None:
     before = _reached(entries, lambda node: node.all_input_nodes)
     for node in sorted(before | _reached(exits, lambda node: node.users)):
         _lift(node)
-    for node in graph.find_nodes(op="call_function", target=_AS_COMPLEX):
-        if (pairs := node.all_input_nodes[0]).target is _AS_REAL:
-            node.replace_all_uses_with(pairs.all_input_nodes[0])
+    round_trips.rewrite(graph)
 
 
 def _reached(starts: Iterable[Node], neighbours: Callable[[Node], Iterable[Node]]) -> set[Node]:

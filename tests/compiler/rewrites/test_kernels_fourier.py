@@ -9,6 +9,7 @@ from torch import fft
 
 import complex_tensor
 from tests.compiler.graphs import without_code_generation
+from tests.helpers import ours
 
 aten = torch.ops.aten
 CHAIN = torch.ops.complex_tensor.fourier_chain.default
@@ -24,10 +25,11 @@ def step(function, inputs):
     return [result, *(torch.autograd.grad(result, varied, seed) if varied else ())]
 
 
-def compiled_graphs(function, inputs, **settings):
+def compiled_graphs(function, inputs, layout=None, **settings):
     """Check the result and gradients against the CPU's in double precision."""
+    given = [ours(x, layout) if layout and x.is_complex() else x for x in inputs]
     with without_code_generation() as graphs:
-        results = step(complex_tensor.compile(function, fullgraph=True, **settings), inputs)
+        results = step(complex_tensor.compile(function, fullgraph=True, **settings), given)
     wide = [
         x.detach()
         .cpu()
@@ -37,7 +39,7 @@ def compiled_graphs(function, inputs, **settings):
     ]
     for result, expected in zip(results, step(function, wide), strict=True):
         assert (result.shape, result.is_complex()) == (expected.shape, expected.is_complex())
-        assert (result.cpu() - expected).norm() < 2e-6 * expected.norm()
+        assert (complex_tensor.to_native(result).cpu() - expected).norm() < 2e-6 * expected.norm()
     return graphs
 
 
@@ -88,6 +90,39 @@ def test_a_real_convolution_keeps_no_spectrum_of_its_input(device):
     forward, backward = compiled_graphs(function, inputs)
     assert chains_of(forward) == ["Resize FromReal", "Resize FromReal Multiply ToReal Resize"]
     assert sum("ToReal" in chain for chain in chains_of(backward)) == 2
+
+
+def _filtered_in_place(x, h):
+    spectrum = fft.fft(_into_zeros(x).mT, dim=0).mT
+    spectrum *= h.conj()
+    return fft.ifft(spectrum)[:, :7]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [_filtered_in_place, lambda x, h: fft.fftshift(fft.ifft(fft.fft(x, 12) * h), -1).abs()],
+)
+def test_interleaved_tensors_fuse_as_native_ones_do(device, function):
+    inputs = make(device, ((3, 7), COMPLEX, True), (12, COMPLEX, False))
+    found = [
+        list(map(chains_of, compiled_graphs(function, inputs, layout)))
+        for layout in (None, "interleaved")
+    ]
+    assert found[0] == found[1]
+    assert any(chain.count("Transform") == 2 for chain in found[1][0])
+
+
+def test_a_detached_result_on_the_same_memory_leaves_the_gradient(device):
+    def function(x):
+        z = fft.fft(x)
+        return z, torch.view_as_complex(torch.view_as_real(z).detach())
+
+    (x,) = make(device, ((3, 8), COMPLEX, True))
+    with without_code_generation():
+        z, detached = complex_tensor.compile(function, fullgraph=True)(x)
+    assert not detached.requires_grad
+    (gradient,) = torch.autograd.grad(z.abs().square().sum(), x)
+    torch.testing.assert_close(gradient, 16 * x)
 
 
 def _swap_halves(x, shift):
