@@ -161,7 +161,7 @@ def wrap_new(parts: Tensor, planar: bool) -> ComplexTensor:
     else:
         in_layout = plane == 1 and all(stride % 2 == 0 for stride in strides)
     if not in_layout:
-        parts = copy_parts(Split(parts, planar=plane != 1), planar)
+        parts = copy_parts(Split(parts, planar=bool(plane != 1)), planar)
     return wrap(parts, planar)
 
 

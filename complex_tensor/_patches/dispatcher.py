@@ -126,7 +126,7 @@ def _needs_our_view(pairs: Tensor) -> bool:
 
 def _our_view(pairs: Tensor) -> Tensor:
     *strides, plane = pairs.stride()
-    planar = plane != 1 or any(step % 2 for step in (*strides, pairs.storage_offset()))
+    planar = bool(plane != 1) or any(step % 2 for step in (*strides, pairs.storage_offset()))
     with (
         inference_mode(pairs.is_inference()),
         torch._C._AutoDispatchBelowADInplaceOrView(),

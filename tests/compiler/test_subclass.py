@@ -130,6 +130,14 @@ def test_writes_to_the_result_of_an_activation(layout, name):
     )
 
 
+def test_a_result_keeps_no_symbol_of_the_trace(layout):
+    function = compiled(lambda z: torch.view_as_complex(torch.view_as_real(z * 2)), dynamic=True)
+    native = randn(4, 4)
+    result = function(ours(native, layout))
+    assert getattr(result, "is_planar", False) is (layout == "planar")
+    assert_matches(result, native * 2)
+
+
 @pytest.mark.parametrize("dynamic", [None, True])
 def test_views_as_inputs_of_dynamic_shape(layout, dynamic):
     def on_views(function):
