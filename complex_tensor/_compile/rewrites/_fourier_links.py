@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.fx import Node
 
 from complex_tensor._compat.graphs import known_to_be, value_of
-from complex_tensor._compile.rewrites._zeros import CASTS, is_zeros
+from complex_tensor._compile.rewrites._zeros import CASTS, is_zeros, lone_part
 from complex_tensor._ops.fft.steps import (
     Along,
     Frames,
@@ -381,15 +381,8 @@ def _real_part(node: Node, pairs: Node, dim: int, index: Any) -> Iterator[Link]:
 
 @_reads(aten.view_as_complex.default)
 def _gradient_of_real_part(node: Node, pairs: Node) -> Iterator[Link]:
-    args: Any = pairs.args
-    if pairs.target is aten.select_scatter.default and is_zeros(args[0]):
-        part = args[1]
-    elif pairs.target is aten.select_backward.default:
-        part = args[0]
-    else:
-        return
-    if (_from_end(pairs, args[2]), args[3]) == (-1, 0):
-        yield from (link._replace(inner=[pairs]) for link in _assignment(node, pairs, part))
+    if (found := lone_part(pairs)) and found[1] == 0:
+        yield from (link._replace(inner=[pairs]) for link in _assignment(node, pairs, found[0]))
 
 
 @_reads(aten.complex.default)

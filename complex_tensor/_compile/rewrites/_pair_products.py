@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
-from complex_tensor._compat.graphs import known_to_be, value_of
-from complex_tensor._compile.rewrites._zeros import is_zeros
+from complex_tensor._compat.graphs import value_of
+from complex_tensor._compile.rewrites._zeros import is_pair_dim, lone_part
 
 aten = torch.ops.aten
 
@@ -46,11 +46,6 @@ def as_product(node: Node) -> dict[Node, bool] | None:
     return {a: s < 0, b: t < 0} if is_product else None
 
 
-def _is_last(pairs: Any, dim: int) -> bool:
-    shape = value_of(pairs).shape
-    return dim in (-1, len(shape) - 1) and known_to_be(shape[-1], 2)
-
-
 def _part(pairs: Any, index: int, depth: int) -> list[_Term]:
     if not (isinstance(pairs, Node) and depth) or pairs.kwargs:
         raise _Opaque
@@ -58,13 +53,9 @@ def _part(pairs: Any, index: int, depth: int) -> list[_Term]:
     args: Any = pairs.args
     if op is aten.add.Tensor:
         return [term for x in args for term in _part(x, index, depth - 1)]
-    if op is aten.select_backward.default or (
-        op is aten.select_scatter.default and is_zeros(args[0])
-    ):
-        if _is_last(pairs, args[2]) and isinstance(args[3], int):
-            x = args[op is aten.select_scatter.default]
-            return _terms(x, depth - 1) if args[3] % 2 == index else []
-    elif op in (aten.stack.default, aten.cat.default) and _is_last(pairs, (*args, 0)[1]):
+    if found := lone_part(pairs):
+        return _terms(found[0], depth - 1) if found[1] == index else []
+    if op in (aten.stack.default, aten.cat.default) and is_pair_dim(pairs, (*args, 0)[1]):
         if op is aten.stack.default:
             return _terms(args[0][index], depth - 1)
         lasts = (-1, value_of(pairs).dim() - 1)
@@ -76,7 +67,7 @@ def _part(pairs: Any, index: int, depth: int) -> list[_Term]:
 def _terms(x: Any, depth: int) -> list[_Term]:
     if not (isinstance(value_of(x), Tensor) and depth) or x.kwargs:
         raise _Opaque
-    if x.target is aten.select.int and _is_last(*x.args[:2]) and isinstance(x.args[2], int):
+    if x.target is aten.select.int and is_pair_dim(*x.args[:2]) and isinstance(x.args[2], int):
         return _selected(x.args[0], x.args[2] % 2, min(depth - 1, 3))
     if x.target not in (aten.neg.default, aten.add.Tensor, aten.sub.Tensor, aten.mul.Tensor):
         raise _Opaque

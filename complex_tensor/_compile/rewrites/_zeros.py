@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from complex_tensor._compat.graphs import is_constant_zeros
+from complex_tensor._compat.graphs import is_constant_zeros, known_to_be, value_of
 from complex_tensor._compile.aliasing import viewed_node
 
 aten = torch.ops.aten
@@ -34,6 +34,21 @@ def is_zeros(x: Any) -> bool:
     if x.target in _FILLED_FROM or viewed_node(x):
         return is_zeros(x.args[_FILLED_FROM.get(x.target, 0)])
     return x.target in _ZEROS or is_constant_zeros(x)
+
+
+def lone_part(pairs: Node) -> tuple[Node, int] | None:
+    """The part that is put among zeros, and its index, as in the gradient of ``z.real``."""
+    args: Any = pairs.args
+    is_scatter = pairs.target is aten.select_scatter.default and is_zeros(args[0])
+    if not is_scatter and pairs.target is not aten.select_backward.default:
+        return None
+    is_part = is_pair_dim(pairs, args[2]) and isinstance(args[3], int)
+    return (args[is_scatter], args[3] % 2) if is_part else None
+
+
+def is_pair_dim(pairs: Any, dim: int) -> bool:
+    shape = value_of(pairs).shape
+    return dim in (-1, len(shape) - 1) and known_to_be(shape[-1], 2)
 
 
 def reads_values(user: Node, x: Node) -> bool:

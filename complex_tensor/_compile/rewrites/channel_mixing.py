@@ -12,16 +12,16 @@ from torch.fx import Graph, Node
 
 from complex_tensor._compat.graphs import evaluate_again, known_to_be, value_of
 from complex_tensor._compile.editing import replace
+from complex_tensor._compile.rewrites._fourier_links import TRANSFORMS
 from complex_tensor._ops.conv.mixing import MixingGradient
 
 ORDER = 5
 
 aten = torch.ops.aten
-_TRANSFORMS = (aten._fft_r2c.default, aten._fft_c2r.default, aten._fft_c2c.default)
 
 
 def rewrite(graph: Graph) -> None:
-    if not any(graph.find_nodes(op="call_function", target=op) for op in _TRANSFORMS):
+    if not any(graph.find_nodes(op="call_function", target=op) for op in TRANSFORMS):
         return
     for node in graph.find_nodes(op="call_function", target=aten.convolution_backward.default):
         result = next((user for user in node.users if user.args[1] == 1), None)

@@ -15,7 +15,7 @@ from torch.fx import Graph, Node
 from complex_tensor._compat.graphs import known_to_be, usual, usual_size, value_of
 from complex_tensor._compile.aliasing import viewed_node
 from complex_tensor._compile.editing import replace
-from complex_tensor._compile.rewrites._zeros import CASTS, is_zeros
+from complex_tensor._compile.rewrites._zeros import CASTS, is_pair_dim, is_zeros, lone_part
 from complex_tensor._compile.strides import in_order, memory_order
 from complex_tensor._core.conversions import to_native
 from complex_tensor._core.operands import is_complex
@@ -90,21 +90,14 @@ def _acts_part_by_part(node: Node) -> bool:
 
 
 def _at_last_dim(pairs: Any, dim: Any, index: Any) -> Parts:
-    is_part = (dim + 1) % value_of(pairs).dim() == 0 and isinstance(index, int)
+    is_part = is_pair_dim(pairs, dim) and isinstance(index, int)
     return Parts({index % 2}) if is_part else _BOTH
 
 
 def _expose_zeros(node: Node) -> None:
     """Write the gradient of ``z.real`` or ``z.imag`` as ``torch.complex`` of a part and zeros."""
-    pairs: Any = node.args[0]
-    if pairs.target is aten.select_scatter.default and is_zeros(pairs.args[0]):
-        part = pairs.args[1]
-    elif pairs.target is aten.select_backward.default:
-        part = pairs.args[0]
-    else:
-        return
-    if len(parts := _at_last_dim(pairs, *pairs.args[2:])) == 1:
-        replace(node, _turned, part, min(parts))
+    if found := lone_part(node.all_input_nodes[0]):
+        replace(node, _turned, *found)
 
 
 def _nonzero_parts(node: Node, nonzero: dict[Node, Parts]) -> Parts:

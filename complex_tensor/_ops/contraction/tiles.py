@@ -163,6 +163,10 @@ def _extents(size: int) -> list[int]:
     return sorted(extents)
 
 
+def _operand_elements(batch: int, height: int, width: int, depth: int) -> int:
+    return batch * (height + width) * depth
+
+
 def _cost(outline: _Outline, limits: Limits, tile: tuple[int, ...]) -> float:
     sizes, roles, runs, width = outline
     extents, tiles = by_role(roles, tile), _counts(roles, sizes, tile)
@@ -187,7 +191,7 @@ def _cost(outline: _Outline, limits: Limits, tile: tuple[int, ...]) -> float:
     cost = math.hypot(cost, arithmetic)  # They overlap, but not wholly.
     if splits > 1:
         cost += _SECOND_PASS + 2 * splits * blocks * math.prod(extents[:DEPTH])
-    is_large = extents[BATCH] * (extents[ROWS] + extents[COLUMNS]) * extents[DEPTH] > USUAL_OPERANDS
+    is_large = _operand_elements(*extents) > USUAL_OPERANDS
     waves = -(-blocks * splits // limits.blocks) if is_large else 1
     return cost * max(1, 0.9 * waves * limits.blocks / (blocks * splits)) ** 0.5
 
@@ -198,7 +202,7 @@ def choose_share(extents: tuple[int, ...], limits: Limits) -> Share | None:
     batch, height, width, depth = extents
     if limits.pieces:
         height, width = max(height, 16), max(width, 8)
-    if batch * (height + width) * depth > limits.operands:
+    if _operand_elements(batch, height, width, depth) > limits.operands:
         return None
     sides, at_once = ((2, 4, 6, 8), 8) if limits.pieces else (range(1, 9), 1)
     per_sum, per_load = (40, 8) if limits.pieces == 3 else (4, 4)

@@ -16,6 +16,7 @@ from complex_tensor._ops.norms.plan import (
     mixed,
     wide,
 )
+from complex_tensor._parts.layout import channels_last_order
 
 # The most partial sums of one group that the combining kernels take.
 _ENTRIES = 4096
@@ -43,12 +44,8 @@ class _Boxes(NamedTuple):
     constants: dict[str, Any]
 
 
-def _channels_last(x: Buffer) -> list[int]:
-    return [0, *range(2, len(x.shape)), 1]
-
-
 def _view(x: Buffer, last: bool) -> View | None:
-    return x.permute(_channels_last(x)).view(1, -1) if last else x.view(1, 2)
+    return x.permute(channels_last_order(len(x.shape))).view(1, -1) if last else x.view(1, 2)
 
 
 def _is_last(*buffers: Buffer) -> bool | None:
@@ -130,7 +127,12 @@ def plan_forward(plan: Plan, x: Buffer, *rest: Any) -> bool:
     if last is None or any(p and not p.view(0, 0) for p in (weight, bias)):
         return False
     dtype = wide(x, weight, bias)
-    out = plan.new(x.shape, out_dtype, mixed(x, weight, bias), _channels_last(x) if last else None)
+    out = plan.new(
+        x.shape,
+        out_dtype,
+        mixed(x, weight, bias),
+        channels_last_order(len(x.shape)) if last else None,
+    )
     statistics = plan.new((x.shape[0], groups, 3), dtype, Storage.REAL)
     boxes = _share_out(plan, x, groups, last, out.storage, 1)
     sums: list[Any] = [None if boxes.whole else _sums(plan, x, boxes, dtype) for _ in range(2)]
@@ -152,7 +154,9 @@ def plan_backward(plan: Plan, grad: Buffer, x: Buffer, *rest: Any) -> bool:
         return False
     dtype = statistics.dtype
     boxes = _share_out(plan, x, statistics.shape[1], last, grad.storage, 2)
-    grad_x = plan.new(x.shape, x.dtype, x.storage, _channels_last(x) if last else None)
+    grad_x = plan.new(
+        x.shape, x.dtype, x.storage, channels_last_order(len(x.shape)) if last else None
+    )
     crosses, sums = (_sums(plan, x, boxes, dtype) if need else None for need in needed[1:])
     combined: list[Any] = [None] * 3
     if not boxes.whole:
