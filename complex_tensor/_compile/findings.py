@@ -83,9 +83,7 @@ class Record:
 _record: ContextVar[Record] = ContextVar("record")
 _LIBRARIES = tuple(str(Path(path).parent) for path in (torch.__file__, Path(__file__).parent))
 _GENERATED = ("<frozen", "<look-up of a record>")
-_KERNELS = re.compile(
-    r"complex_tensor\.(?!pack|copy_pairs)|aten\.(\w*mm|conv\w*|_scaled_dot\w*|linalg_matrix_exp)\."
-)
+_KERNELS = re.compile(r"complex_tensor\.(?!pack|copy_pairs)|aten\.(\w*mm|conv\w*|_scaled_dot\w*)\.")
 _WRAPS = re.compile(r"detach|_(un)?wrap_for_grad|_(add|remove)_batch_dim")
 _WRITES = re.compile(r"setitem|i(add|sub|mul|truediv|pow|matmul)|(?!detach|requires_grad)\w*[^_]_")
 

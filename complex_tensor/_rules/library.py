@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 from complex_tensor._compat.ops import if_present
-from complex_tensor._core.operands import parts_of, with_parts
-from complex_tensor._core.tensor import is_planar, join_values, part_dtype_of
+from complex_tensor._core.operands import with_parts
+from complex_tensor._core.tensor import part_dtype_of
+from complex_tensor._ops.exponential.op import MatrixExponential
 from complex_tensor._parts.dtypes import widened
 from complex_tensor._rules.fallback import call_native
 from complex_tensor._rules.register import composite_rule, register, rule
@@ -48,15 +49,10 @@ def _eigenvalues_into(matrix: Tensor, *, out: Tensor) -> Tensor:
 
 @composite_rule(aten.linalg_matrix_exp.default)
 def _matrix_exp(z: Tensor) -> Tensor:
-    """``A + iB`` adds and multiplies as the real matrix ``[[A, -B], [B, A]]`` does."""
-    dtype = part_dtype_of(z)
-    re, im = parts_of(z, widened(dtype))
-    if z.dim() < 2 or z.shape[-1] != z.shape[-2]:
-        return aten.linalg_matrix_exp.default(re)  # raises native's error
-    blocks = torch.cat((torch.cat((re, -im), -1), torch.cat((im, re), -1)), -2)
-    size = z.shape[-1]
-    column = aten.linalg_matrix_exp.default(blocks)[..., :size].to(dtype)
-    return join_values(column[..., :size, :], column[..., size:, :], is_planar(z))
+    op, is_square = MatrixExponential(), z.dim() >= 2 and z.shape[-1] == z.shape[-2]
+    if is_square and (op.takes(z) or torch.compiler.is_exporting()):
+        return op.below_autograd(z)
+    return call_native(aten.linalg_matrix_exp.default, z)
 
 
 @composite_rule(aten.linalg_cross.default)

@@ -96,7 +96,7 @@ def test_writes_to_views_are_listed(sections):
 
 def test_a_solve_that_checks_its_matrix(sections):
     found = sections(lambda z: torch.linalg.inv(z).matrix_exp(), randn(3, 3))
-    assert "linalg_inv" in found["in"] and found["on"].split() == ["matrix_exp"]
+    assert "linalg_inv" in found["in"] and "matrix_exp" in found["in"]
 
 
 def test_a_whole_step_with_a_checkpoint(sections):
