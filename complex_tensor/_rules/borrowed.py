@@ -75,6 +75,10 @@ def _has_complex_kernels(parts: Tensor) -> bool:
     return is_allowed and parts.is_cpu and parts.dtype in (torch.float32, torch.float64)
 
 
+def _is_wide_on_a_gpu(parts: Tensor) -> bool:
+    return parts.is_cuda and parts.element_size() >= 4 and not set_real_kernels._enabled
+
+
 _TWICE_AS_WIDE = {2: torch.int32, 4: torch.int64}
 _COMPLEX = _Guise(
     _has_complex_kernels, torch.view_as_complex, lambda z, _: torch.view_as_real(z), "borrowed"
@@ -278,3 +282,5 @@ for _op in _ops(_MOVERS):
     _lend(_op, _WIDE)
 for _op in _ops("index_put"):
     _lend(_op, _WIDE, suits=lambda z, indices, values, accumulate=False: not accumulate)
+    # Torch's kernel for single numbers adds up repeated indices twice as fast as that for pairs.
+    _lend(_op, _COMPLEX._replace(applies=_is_wide_on_a_gpu))
