@@ -24,8 +24,12 @@ def root(power: int, order: int) -> tuple[float, float]:
 
 
 def roots(powers: Iterable[int], order: int) -> str:
-    """An initialiser for an array of complex numbers."""
-    pairs = (",".join(map(literal, root(power, order))) for power in powers)
+    return initialiser(root(power, order) for power in powers)
+
+
+def initialiser(numbers: Iterable[Iterable[float]]) -> str:
+    """For an array of complex numbers, from the parts of each."""
+    pairs = (",".join(map(literal, parts)) for parts in numbers)
     return "{{" + "},{".join(pairs) + "}}"
 
 

@@ -19,6 +19,7 @@ from complex_tensor._kernels.paths import note_path
 from complex_tensor._kernels.pointwise.operands import memory
 from complex_tensor._kernels.runtime import shared_memory
 from complex_tensor._ops.fft import plan
+from complex_tensor._ops.fft.chirps import has_kernels, with_chirps
 from complex_tensor._ops.fft.schedule import passes, simplified, transforms_in
 from complex_tensor._ops.fft.steps import (
     Along,
@@ -36,7 +37,6 @@ from complex_tensor._ops.fft.steps import (
     is_complex_after,
     is_one,
 )
-from complex_tensor._ops.fft.tiling import has_tiling
 from complex_tensor._parts.dtypes import widened
 from complex_tensor._parts.layout import Blank, Split
 
@@ -118,10 +118,11 @@ class FourierChain(FusedOp):
         if not runs_cuda_c(device) or any(x.dtype not in _DTYPES for x in blanks):
             return False
         room = shared_memory(device)
-        if not all(has_tiling(step, room) for step in transforms_in(self.steps)):
+        if not has_kernels(self.steps, room):
             return False
         states = _states(self.steps, blanks)
-        if not all(holds((n := math.prod(x.shape)) > 0) and holds(n < 2**31) for x in states):
+        sizes = (math.prod(x.shape) for x in _states(with_chirps(self.steps, room), blanks))
+        if not all(holds(n > 0) and holds(n < 2**31) for n in sizes):
             return False
         steps = self.steps[isinstance(self.steps[0], Frames) :]
         factors = [tuple(1 if is_one(n) else 2 for n in x.shape) for x in blanks[1:]]
@@ -129,7 +130,7 @@ class FourierChain(FusedOp):
         return (
             not _spreads_a_crop(steps, states)
             and _keeps_samples_real(self.steps, states)
-            and passes(simplified(steps, factors)[0], factors, dims) is not None
+            and passes(with_chirps(simplified(steps, factors)[0], room), factors, dims) is not None
         )
 
     def fake(self, form: Form, *operands: Any) -> Sequence[Blank]:

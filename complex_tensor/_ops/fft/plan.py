@@ -10,6 +10,7 @@ from torch import Tensor
 from complex_tensor._kernels.nvrtc import CudaLaunch
 from complex_tensor._kernels.pointwise.operands import memory
 from complex_tensor._kernels.runtime import shared_memory
+from complex_tensor._ops.fft.chirps import with_chirps
 from complex_tensor._ops.fft.memory import Memory, dense_memory, memory_of
 from complex_tensor._ops.fft.schedule import passes, simplified
 from complex_tensor._ops.fft.source import KERNEL_NAME, write_kernel
@@ -59,7 +60,9 @@ def _plan(
     shapes, kinds = [x.shape for x in factors], [x.is_complex for x in factors]
     order = tuple(dim_order([stride or float("inf") for stride in source.strides]))
     kept, scale = simplified(steps, shapes)
-    cut = passes(kept, shapes, [dim - rank for dim in reversed(order)])
+    cut = passes(
+        with_chirps(kept, shared_memory(device)), shapes, [dim - rank for dim in reversed(order)]
+    )
     assert cut is not None
     planned, previous = [], None
     for own in cut:

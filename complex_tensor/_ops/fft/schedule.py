@@ -10,6 +10,7 @@ from dataclasses import replace
 from complex_tensor._ops.fft.steps import (
     Add,
     Along,
+    Chirp,
     Multiply,
     RealPart,
     Resize,
@@ -46,8 +47,8 @@ def _commute(a: Step, b: Step, operands: Sequence[Shape]) -> bool:
         return not _is_real(a) and (len(shape) < -a.dim or shape[a.dim] == 1)
     if isinstance(a, Along) and isinstance(b, Along):
         # A real transform is linear only over the reals.
-        both_transform = isinstance(a, Transform) and isinstance(b, Transform)
-        return a.dim != b.dim and not (both_transform and (_is_real(a) or _is_real(b)))
+        both_complex = isinstance(a, Transform | Chirp) and isinstance(b, Transform | Chirp)
+        return a.dim != b.dim and not (both_complex and (_is_real(a) or _is_real(b)))
     # A mask clears what an infinite factor before it spoilt, and not what one after it spoils.
     return isinstance(a, Multiply) and type(a) is type(b)
 

@@ -7,10 +7,12 @@ from typing import NamedTuple
 from complex_tensor._kernels.nvrtc import NUMBERS
 from complex_tensor._ops.fft.block import Block, Move, moves_back, moves_of
 from complex_tensor._ops.fft.butterflies import butterfly, roots, twiddle_powers
+from complex_tensor._ops.fft.chirps import chirp_table
 from complex_tensor._ops.fft.memory import ACCESS, Memory
 from complex_tensor._ops.fft.schedule import transforms_in
 from complex_tensor._ops.fft.steps import (
     Add,
+    Chirp,
     Mask,
     Modulus,
     Multiply,
@@ -67,8 +69,18 @@ class _Pass(Block):
             self.multiply(next(factors), step.conj, moves)
         elif isinstance(step, Weigh):
             self.weigh(step, moves)
+        elif isinstance(step, Chirp):
+            self._chirp(step, moves)
         elif isinstance(step, RealPart) and not self.in_pairs:
             self.each_value((), "z.im = 0.f;")
+
+    def _chirp(self, step: Chirp, moves: Sequence[Move]) -> None:
+        name = f"{'response' if step.is_response else 'chirp'}_{step.length}"
+        values = chirp_table(step.length, step.size, step.is_response)
+        self.definitions[f"__device__ const C {name}[] = {values};"] = None
+        i, count = self._index(step.dim), step.size if step.is_response else step.length
+        factor = f"{'' if step.forward else 'conj'}({name}[{i}])"
+        self.each_value(moves, f"if (ok && {i} < {count}) z = z * {factor};")
 
     def _start_exchange(self, pitch: int) -> None:
         if self.shared:

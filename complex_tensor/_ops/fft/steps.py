@@ -111,6 +111,16 @@ class Weigh(Along):
         return torch.cat((before, within * self.weight, after), self.dim)
 
 
+@dataclass(frozen=True)
+class Chirp(Along):
+    """A product in Bluestein's form of a DFT of ``length``. Only plans have it: see ``chirps``."""
+
+    length: int
+    forward: bool
+    is_response: bool
+    """Whether the factor is the spectrum that convolves with conj(c), and not c."""
+
+
 def weigh_mirrored(dim: int, length: int, weight: float) -> Weigh:
     """Weigh the bins of a real signal's half spectrum that stand for their mirror images too."""
     return Weigh(dim, length // 2 + 1, 1, (length + 1) // 2, weight)

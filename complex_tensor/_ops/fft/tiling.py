@@ -129,6 +129,13 @@ def _line_tiling(points: int) -> Tiling:
     )
 
 
+@functools.cache
+def quickest_length(least: int) -> int:
+    """A smooth length from ``least`` on, which takes few instructions in all."""
+    lengths = (odd << (-(-least // odd) - 1).bit_length() for odd in (1, 3, 5, 7, 9, 15, 25))
+    return min(lengths, key=lambda length: length * _cost(_line_tiling(length)))
+
+
 def choose_tiling(points: int, across: bool, shared_memory: int, is_busy: bool = False) -> Tiling:
     """``across`` says that neighbours in memory belong to different lines, and ``is_busy`` that
     the arithmetic takes longer than the memory."""

@@ -47,7 +47,7 @@ def assert_filters_real(length, device):
     assert_agrees(FourierChain(steps), x, complex_noise(length // 2 + 1, device=device))
 
 
-@pytest.mark.parametrize("length", [7, 320, 372, 640, 2401, 16384])
+@pytest.mark.parametrize("length", [7, 246, 320, 372, 640, 2401, 16384])
 def test_a_filter(device, length):
     assert_filters(length, device)
 
@@ -83,6 +83,21 @@ def test_a_random_chain(device, seed):
     assert_agrees(
         FourierChain(tuple(chain.steps), 0.5), chain.source, *chain.factors, tolerance=1e-6
     )
+
+
+@pytest.mark.parametrize("forward", [True, False])
+def test_a_prime_length_beside_a_real_transform(device, forward):
+    steps = (s.to_real(-1, 12), s.Roll(-2, 67, 5), s.Transform(-2, 67, forward), s.Multiply(0))
+    x, factor = complex_noise(67, 7, device=device), complex_noise(67, 1, device=device)
+    assert_agrees(FourierChain(steps), x, factor)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("length", [41, 143, 257, 1021, 2046, 4093])
+def test_lengths_with_large_primes(length):
+    assert_filters(length, "cuda")
+    x = complex_noise(length, 19, device="cuda")
+    assert_agrees(FourierChain((s.Transform(-2, length, False),)), x)
 
 
 def test_masks_on_samples_and_on_bins(device):
