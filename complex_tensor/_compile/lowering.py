@@ -54,6 +54,7 @@ from complex_tensor._parts.dtypes import PART_DTYPE
 from complex_tensor._parts.layout import COPY_PAIRS, pack
 from complex_tensor._rules.fallback import may_conjugate
 from complex_tensor._rules.postponed import postponing
+from complex_tensor._rules.solves import has_strides_by_conjugate
 
 aten = torch.ops.aten
 
@@ -151,7 +152,7 @@ def _obstacle(node: Node) -> str | None:
     op = node.target
     if not isinstance(op, OpOverload):
         return "not an aten op; graphs inside it are lowered on their own"
-    if _is_library_call(op):
+    if _is_library_call(op) and not has_strides_by_conjugate(op, value_of(node.args)):
         return LIBRARY
     if schema_of(op).is_mutable:
         return "a write to an input"

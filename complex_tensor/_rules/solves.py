@@ -9,7 +9,9 @@ from torch import Tensor
 
 from complex_tensor._compat.autograd import needs_autograd
 from complex_tensor._compat.dispatch import OpOverload, intercept
+from complex_tensor._compat.tracing import inductor_is_tracing
 from complex_tensor._core.rule_table import Rule, add_rule
+from complex_tensor._core.tensor import is_planar
 from complex_tensor._fused.replay import replayed
 from complex_tensor._ops.solve.calls import CALLS, raise_failures, small_call
 from complex_tensor._rules.fallback import call_native
@@ -20,9 +22,21 @@ from complex_tensor._rules.variants import derive_variants
 aten = torch.ops.aten
 
 
+def has_strides_by_conjugate(op: Any, args: Any) -> bool:
+    """Whether a conjugate bit makes the result row-major. Inductor predicts strides without it."""
+    if op is not aten.linalg_solve_triangular.default or not args[0].is_conj():
+        return False
+    a, b = args
+    batch = torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    return not is_planar(a) and bool(a.expand(*batch, -1, -1).mT.is_contiguous())
+
+
 def _rule(op: OpOverload, *args: Any, **kwargs: Any) -> Any:
-    call = small_call(op, *args, **kwargs)
-    return call_native(op, *args, **kwargs) if call is None else call.run()
+    if (call := small_call(op, *args, **kwargs)) is not None:
+        return call.run()
+    if inductor_is_tracing() and has_strides_by_conjugate(op, args):
+        return call_native(op, *args, resolve_conj=True, **kwargs).contiguous()
+    return call_native(op, *args, **kwargs)
 
 
 # Some `out=` overloads hand the factors to their caller, and on CUDA native's pivots are not always

@@ -187,6 +187,18 @@ def test_a_solve_from_the_right(way):
     assert_same_step(way.compile(function), function, inputs, way.tensor)
 
 
+def test_a_triangular_solve_has_the_strides_that_inductor_predicts(way, graphs):
+    def function(a, b):
+        return torch.linalg.solve_triangular(a, b, upper=True)
+
+    inputs = [randn(3, 3, requires_grad=True), randn(3, 2, requires_grad=True)]
+    assert_same_step(way.compile(function), function, inputs, way.tensor)
+    op = torch.ops.aten.linalg_solve_triangular.default
+    calls = [node for graph in graphs for node in graph.find_nodes(op="call_function", target=op)]
+    # It takes no conjugate bit into account, and without one the result is column-major.
+    assert [node.meta["val"].stride() for node in calls] == [(1, 3), (1, 3)]
+
+
 def test_a_changing_python_number(way):
     compiled, z = way.compile(lambda z, scale: z * scale + 1j), randn(3)
     for scale in (0.5, 0.25, 3.0, 2, 5, 1j):
