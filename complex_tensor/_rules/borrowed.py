@@ -1,8 +1,8 @@
 """Shortcuts that hand interleaved memory to torch's own kernel for the op, under another dtype.
 
 On the CPU, that dtype is complex64 or complex128, for the ops and values at which torch's complex
-kernel keeps our promises of accuracy. An op that only moves elements can also take a pair for one
-integer of twice the width.
+kernel keeps our promises of accuracy; on a GPU, for ``index_put`` alone. An op that only moves
+elements can also take a pair for one integer of twice the width.
 """
 
 import math
@@ -35,11 +35,11 @@ SMALL = 2048
 
 
 class set_real_kernels:
-    """Keep eager ops on the CPU to real kernels, as they are on a GPU and under a compiler.
+    """Keep eager ops to real kernels, as they are under a compiler.
 
     Otherwise an op on interleaved float32 or float64 parts runs torch's own complex kernel where
-    that is as accurate. The switch holds for the whole process. Call it, or use it as a context
-    manager.
+    that is as accurate: many do on the CPU, and ``index_put`` on a GPU. The switch holds for the
+    whole process. Call it, or use it as a context manager.
     """
 
     _enabled = False

@@ -16,6 +16,7 @@ from complex_tensor._core.operands import lifted
 from complex_tensor._core.tensor import is_planar, part_dtype_of
 from complex_tensor._kernels.nvrtc import runs_cuda_c
 from complex_tensor._kernels.paths import note_path
+from complex_tensor._ops.fft.chirps import outruns_library
 from complex_tensor._ops.fft.op import FEWEST_ELEMENTS, FourierChain
 from complex_tensor._ops.fft.steps import real_signal_by_library, steps_of_aten_transform
 from complex_tensor._parts.dtypes import widened
@@ -47,7 +48,8 @@ def _as_chain(
     if not all(isinstance(n, int) for n in (settings[1], *(z.shape[dim] for dim in dims))):
         return None
     is_native = not (is_planar(z) or z.is_conj()) and part_dtype_of(z) == torch.float32
-    if op is _C2C and is_native and not settings[0]:
+    is_slow = any(outruns_library(z.shape[dim]) for dim in dims)
+    if op is _C2C and is_native and not settings[0] and not is_slow:
         return None
     steps, scale = steps_of_aten_transform(op, z.shape, dims, *settings)
     return FourierChain(tuple(steps), scale, _order_of_cufft(op, z, dims))

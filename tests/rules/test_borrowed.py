@@ -197,3 +197,15 @@ def test_accuracy_of_a_fractional_power(dtype, exponent):
         result = source**exponent
     assert paths == {"borrowed"}
     assert_accurate(to_native(result), truth)
+
+
+@pytest.mark.cuda
+def test_a_gpu_adds_up_repeated_indices_as_single_numbers():
+    native, index = randn(16, device="cuda", requires_grad=True), torch.randint(16, (3, 500))
+    z, seed = ours(native, "interleaved"), randn(3, 500, device="cuda")
+    (expected,) = torch.autograd.grad(native[index], native, seed)
+    for _ in range(3):  # The last is a replay.
+        with set_real_kernels(False), record_paths() as paths:
+            (found,) = torch.autograd.grad(z[index], z, ours(seed, "interleaved"))
+        assert "borrowed" in paths
+        torch.testing.assert_close(to_native(found), expected)

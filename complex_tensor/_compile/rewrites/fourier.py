@@ -28,6 +28,8 @@ from complex_tensor._compile.rewrites._fourier_links import (
 from complex_tensor._compile.rewrites._zeros import reads_values
 from complex_tensor._compile.strides import memory_order
 from complex_tensor._core.operands import Form
+from complex_tensor._kernels.runtime import shared_memory
+from complex_tensor._ops.fft.chirps import has_kernels, outruns_library
 from complex_tensor._ops.fft.op import FourierChain
 from complex_tensor._ops.fft.schedule import transforms_in, with_real_transforms
 from complex_tensor._ops.fft.steps import (
@@ -42,6 +44,7 @@ from complex_tensor._ops.fft.steps import (
     Step,
     real_signal_by_library,
 )
+from complex_tensor._ops.fft.tiling import has_tiling
 from complex_tensor._parts.layout import Blank
 
 aten = torch.ops.aten
@@ -60,7 +63,7 @@ def rewrite(graph: Graph) -> None:
     for node in reversed(transforms):
         if not node.users:
             continue
-        fused = any(map(_fuse, _chains(node))) or any(map(_halve, _chains(node)))
+        fused = any(map(_halve, _chains(node))) or any(map(_fuse, _chains(node)))
         if not fused and node.target is aten._fft_c2r.default and value_of(node).is_cuda:
             replace(node, real_signal_by_library, *node.args)
         graph.eliminate_dead_code()
@@ -295,6 +298,8 @@ def _fuse(links: Sequence[Link]) -> bool:
     scales = [op.scale, *(step.weight for step in op.steps if isinstance(step, Add))]
     if not op.supports(value.device, blanks) or not all(2**-100 < abs(x) < 2**100 for x in scales):
         return False
+    if _is_quicker_in_library(op, value.device):
+        return False
 
     def run(x: Tensor, *factors: Tensor) -> Any:
         x = x[(None,) * (len(blanks[0].shape) - x.dim())]
@@ -312,13 +317,25 @@ def _fuse(links: Sequence[Link]) -> bool:
     )
 
 
+def _is_quicker_in_library(op: FourierChain, device: torch.device) -> bool:
+    """Bluestein's form takes longer than a copy, and so must save a pass or a slow kernel."""
+    transforms = transforms_in(op.steps)
+    return (
+        (len(op.steps), op.scale) == (len(transforms), 1)
+        and not any(outruns_library(step.length) for step in transforms)
+        and not all(has_tiling(step, shared_memory(device)) for step in transforms)
+    )
+
+
 def _halve(links: Sequence[Link]) -> bool:
-    """Give the library an inverse real transform, in place of autograd's complex one."""
+    """Give the library an inverse real transform that we lack, for autograd's complex one."""
     steps = [step for link in links for step in link.steps]
     if RealPart() not in steps or any(x.factor or x.axes is not None for x in links):
         return False
     halved, scale = with_real_transforms(steps), math.prod(link.scale for link in links)
     if RealPart() in halved or sum(link.node.target in TRANSFORMS for link in links) > 1:
+        return False
+    if has_kernels(halved, value_of(links[0].node).device):
         return False
 
     def run(x: Tensor) -> Tensor:

@@ -19,8 +19,6 @@ from complex_tensor._compile.editing import decompositions, replace
 from complex_tensor._compile.rewrites._fourier_links import links_to
 from complex_tensor._compile.rewrites._pieces import Analysis, Piece, Pieces, whole
 from complex_tensor._compile.rewrites._zeros import reads_values
-from complex_tensor._kernels.nvrtc import runs_cuda_c
-from complex_tensor._kernels.runtime import shared_memory
 from complex_tensor._ops.fft.chirps import has_kernels
 from complex_tensor._ops.fft.schedule import transforms_in
 from complex_tensor._ops.fft.steps import Resize, Roll
@@ -116,9 +114,8 @@ def _fork(node: Node) -> Node:
 
 
 def _has_kernels(node: Node) -> bool:
-    device = value_of(node).device
     steps = [step for link in links_to(node) for step in transforms_in(link.steps)]
-    return bool(steps) and runs_cuda_c(device) and has_kernels(steps, shared_memory(device))
+    return bool(steps) and has_kernels(steps, value_of(node).device)
 
 
 def _real_parts(node: Node) -> list[Node]:

@@ -1,4 +1,4 @@
-"""A complex transform of a length that has no tiling, as a convolution of a length that has one.
+"""A transform of a length that has no tiling, as a convolution of a length that has one.
 
 This is Bluestein's form (1970). With c[j] = exp(-πi·j² / n), and 2jk = j² + k² − (k − j)²,
 X[k] = c[k] · Σ_j (c[j] · x[j]) · conj(c[k − j]). One pass over memory does all of it.
@@ -10,27 +10,61 @@ from collections.abc import Sequence
 
 import torch
 
-from complex_tensor._ops.fft.butterflies import initialiser
+from complex_tensor._kernels.nvrtc import runs_cuda_c
+from complex_tensor._kernels.runtime import shared_memory
+from complex_tensor._ops.fft.butterflies import PRIMES, initialiser
 from complex_tensor._ops.fft.schedule import transforms_in
-from complex_tensor._ops.fft.steps import Chirp, Resize, Step, Transform
-from complex_tensor._ops.fft.tiling import has_tiling, quickest_length
+from complex_tensor._ops.fft.steps import (
+    Chirp,
+    RealEnds,
+    RealPart,
+    Resize,
+    Step,
+    Transform,
+    weigh_mirrored,
+)
+from complex_tensor._ops.fft.tiling import has_tiling, quickest_length, rough_part
 
 _LENGTHS = range(11, 4097)
 
 
-def has_kernels(steps: Sequence[Step], shared_memory: int) -> bool:
-    transforms = transforms_in(with_chirps(steps, shared_memory))
-    return all(has_tiling(step, shared_memory) for step in transforms)
+def has_kernels(steps: Sequence[Step], device: torch.device) -> bool:
+    if not runs_cuda_c(device):
+        return False
+    room = shared_memory(device)
+    return all(has_tiling(step, room) for step in transforms_in(with_chirps(steps, room)))
 
 
-def with_chirps(steps: Sequence[Step], shared_memory: int) -> list[Step]:
-    """``steps``, with that form for each transform that needs it and may have it."""
-    return [each for step in steps for each in _expanded(step, shared_memory)]
+def with_chirps(steps: Sequence[Step], room: int) -> list[Step]:
+    """``steps``, with that form for each transform that needs it and may have it.
+
+    ``room`` is the shared memory of a block.
+    """
+    return [each for step in steps for each in _expanded(step, room)]
 
 
-def _expanded(step: Step, shared_memory: int) -> list[Step]:
-    if type(step) is not Transform or has_tiling(step, shared_memory) or step.size not in _LENGTHS:
+def outruns_library(length: int) -> bool:
+    """cuFFT runs at the copy rate for primes up to 31, and three to seven times slower beyond."""
+    return length in _LENGTHS and rough_part(length, PRIMES) > 1
+
+
+def _expanded(step: Step, room: int) -> list[Step]:
+    if not isinstance(step, Transform) or has_tiling(step, room):
         return [step]
+    if type(step) is Transform:
+        return _by_convolution(step) if step.size in _LENGTHS else [step]
+    # A real signal takes the arithmetic of a complex one.
+    if not outruns_library(step.length):
+        return [step]
+    dim, length = step.dim, step.length
+    whole = _by_convolution(Transform(dim, length, step.forward))
+    if step.forward:
+        return [*whole, Resize(dim, length, 0, step.new_size)]
+    half = RealEnds(dim, step.size, length), weigh_mirrored(dim, length, 2.0)
+    return [*half, Resize(dim, step.size, 0, length), *whole, RealPart()]
+
+
+def _by_convolution(step: Transform) -> list[Step]:
     dim, length = step.dim, step.size
     size = quickest_length(2 * length - 1)
     chirp, response = (Chirp(dim, size, length, step.forward, kind) for kind in (False, True))

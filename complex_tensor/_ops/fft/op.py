@@ -14,7 +14,6 @@ from complex_tensor._core.operands import Form, form_of, stacked
 from complex_tensor._fused.casts import with_dtype
 from complex_tensor._fused.contract import FusedOp
 from complex_tensor._fused.values import from_value, to_value
-from complex_tensor._kernels.nvrtc import runs_cuda_c
 from complex_tensor._kernels.paths import note_path
 from complex_tensor._kernels.pointwise.operands import memory
 from complex_tensor._kernels.runtime import shared_memory
@@ -115,11 +114,9 @@ class FourierChain(FusedOp):
 
     def supports(self, device: torch.device, blanks: Sequence[Blank]) -> bool:
         """``fits``, for tensors like ``blanks``."""
-        if not runs_cuda_c(device) or any(x.dtype not in _DTYPES for x in blanks):
+        if not has_kernels(self.steps, device) or any(x.dtype not in _DTYPES for x in blanks):
             return False
         room = shared_memory(device)
-        if not has_kernels(self.steps, room):
-            return False
         states = _states(self.steps, blanks)
         sizes = (math.prod(x.shape) for x in _states(with_chirps(self.steps, room), blanks))
         if not all(holds(n > 0) and holds(n < 2**31) for n in sizes):

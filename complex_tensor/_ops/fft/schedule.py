@@ -12,6 +12,7 @@ from complex_tensor._ops.fft.steps import (
     Along,
     Chirp,
     Multiply,
+    RealEnds,
     RealPart,
     Resize,
     Roll,
@@ -38,7 +39,7 @@ def _is_real(step: Step) -> bool:
 
 
 def _commute(a: Step, b: Step, operands: Sequence[Shape]) -> bool:
-    if isinstance(a, Add) or isinstance(b, Add):
+    if isinstance(a, Add | RealEnds) or isinstance(b, Add | RealEnds):
         return False
     if isinstance(a, Multiply):
         a, b = b, a

@@ -16,6 +16,7 @@ from complex_tensor._ops.fft.steps import (
     Mask,
     Modulus,
     Multiply,
+    RealEnds,
     RealPart,
     Shape,
     Step,
@@ -71,8 +72,13 @@ class _Pass(Block):
             self.weigh(step, moves)
         elif isinstance(step, Chirp):
             self._chirp(step, moves)
+        elif isinstance(step, RealEnds) and not self.in_pairs:
+            self._clear_ends(self._index(step.dim), step.length, moves)
         elif isinstance(step, RealPart) and not self.in_pairs:
             self.each_value((), "z.im = 0.f;")
+
+    def _clear_ends(self, i: str, length: int, moves: Sequence[Move]) -> None:
+        self.each_value(moves, f"if ({i} == 0 || 2 * {i} == {length}) z.im = 0.f;")
 
     def _chirp(self, step: Chirp, moves: Sequence[Move]) -> None:
         name = f"{'response' if step.is_response else 'chirp'}_{step.length}"
@@ -145,7 +151,7 @@ class _Pass(Block):
 
     def _transform(self, step: Transform) -> None:
         if isinstance(step, ToReal):
-            self.each_value((), f"if (p == 0 || 2 * p == {self.length}) z.im = 0.f;")
+            self._clear_ends("p", self.length, ())
             if self.halved:
                 self._combine_with_mirror(-1, "top", "z = z + m - times_minus_i((z - m) * w);")
             else:

@@ -121,6 +121,13 @@ class Chirp(Along):
     """Whether the factor is the spectrum that convolves with conj(c), and not c."""
 
 
+@dataclass(frozen=True)
+class RealEnds(Along):
+    """Clear the imaginary parts that a real signal of ``length`` ignores. Only plans have it."""
+
+    length: int
+
+
 def weigh_mirrored(dim: int, length: int, weight: float) -> Weigh:
     """Weigh the bins of a real signal's half spectrum that stand for their mirror images too."""
     return Weigh(dim, length // 2 + 1, 1, (length + 1) // 2, weight)

@@ -9,7 +9,7 @@ import functools
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from complex_tensor._ops.fft.butterflies import PRIMES, SMALL_PRIMES
@@ -33,20 +33,20 @@ def points_of(step: Transform) -> int:
     return step.length // 2 if halved else step.length
 
 
-def _rough_part(length: int) -> int:
-    for prime in SMALL_PRIMES:
+def rough_part(length: int, primes: Sequence[int] = SMALL_PRIMES) -> int:
+    for prime in primes:
         while length > 1 and length % prime == 0:
             length //= prime
     return length
 
 
 def is_smooth(length: int) -> bool:
-    return _rough_part(length) == 1
+    return rough_part(length) == 1
 
 
 def has_tiling(step: Transform, shared_memory: int) -> bool:
     points = points_of(step)
-    has_radices = is_smooth(points) or (_rough_part(points) in PRIMES and points in _ROUGH_POINTS)
+    has_radices = is_smooth(points) or (rough_part(points) in PRIMES and points in _ROUGH_POINTS)
     return step.length > 1 and has_radices and points <= _room(shared_memory)
 
 

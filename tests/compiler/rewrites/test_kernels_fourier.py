@@ -340,13 +340,19 @@ def test_what_is_no_step_stays_outside(device, function):
 
 def test_other_lengths_stay_with_the_library(device):
     (graph,) = compiled_graphs(
-        lambda x: fft.irfft2(x, (37, 74)), make(device, ((37, 38), COMPLEX, False))
+        lambda x: fft.irfft2(x, (37, 26)), make(device, ((37, 14), COMPLEX, False))
     )
     assert not graph.find_nodes(op="call_function", target=CHAIN)
 
 
+@pytest.mark.parametrize(("length", "is_fused"), [(22, False), (37, True)])
+def test_a_lone_transform_takes_bluesteins_form_only_for_a_large_prime(device, length, is_fused):
+    (graph,) = compiled_graphs(lambda x: fft.fft(x), make(device, ((3, length), COMPLEX, False)))
+    assert bool(graph.find_nodes(op="call_function", target=CHAIN)) == is_fused
+
+
 def test_the_library_gets_a_real_transform_for_the_gradient_of_one(device):
-    _, backward = compiled_graphs(lambda x: fft.rfft(x), make(device, ((2, 74), REAL, True)))
+    _, backward = compiled_graphs(lambda x: fft.rfft(x), make(device, ((2, 26), REAL, True)))
     assert [x.target for x in backward.nodes if x.target in NATIVE] == [aten._fft_c2r.default]
 
 

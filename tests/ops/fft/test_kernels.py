@@ -52,7 +52,7 @@ def test_a_filter(device, length):
     assert_filters(length, device)
 
 
-@pytest.mark.parametrize("length", [2, 45, 400, 510, 8192])
+@pytest.mark.parametrize("length", [2, 45, 74, 400, 510, 8192])
 def test_a_real_filter(device, length):
     assert_filters_real(length, device)
 
@@ -96,6 +96,8 @@ def test_a_prime_length_beside_a_real_transform(device, forward):
 @pytest.mark.parametrize("length", [41, 143, 257, 1021, 2046, 4093])
 def test_lengths_with_large_primes(length):
     assert_filters(length, "cuda")
+    if length not in (143, 2046):
+        assert_filters_real(length, "cuda")
     x = complex_noise(length, 19, device="cuda")
     assert_agrees(FourierChain((s.Transform(-2, length, False),)), x)
 
@@ -145,12 +147,12 @@ def test_a_long_filter_of_16_bit_parts(device, layout):
     assert_agrees(FourierChain(steps), x, response, tolerance=2e-3)
 
 
-@pytest.mark.parametrize("samples", [8, 9])
+@pytest.mark.parametrize("samples", [8, 9, 74])
 def test_an_inverse_real_transform_never_reads_the_parts_that_must_be_zero(device, samples):
-    spectrum = complex_noise(3, 5, device=device)
+    spectrum = complex_noise(3, samples // 2 + 1, device=device)
     op = FourierChain((s.to_real(-1, samples),))
     expected = by_numpy(op, spectrum)
-    spectrum.imag[:, [0, 4] if samples == 8 else [0]] = torch.nan
+    spectrum.imag[:, [0] if samples % 2 else [0, -1]] = torch.nan
     assert error_of(op(spectrum), expected) < 4e-7
 
 
