@@ -16,7 +16,7 @@ from complex_tensor._core.operands import lifted
 from complex_tensor._core.tensor import is_planar, part_dtype_of
 from complex_tensor._kernels.nvrtc import runs_cuda_c
 from complex_tensor._kernels.paths import note_path
-from complex_tensor._ops.fft.chirps import outruns_library
+from complex_tensor._ops.fft.chirps import outruns_library, untiled_lengths
 from complex_tensor._ops.fft.op import FEWEST_ELEMENTS, FourierChain
 from complex_tensor._ops.fft.steps import real_signal_by_library, steps_of_aten_transform
 from complex_tensor._parts.dtypes import widened
@@ -26,6 +26,8 @@ from complex_tensor._rules.register import register
 
 aten = torch.ops.aten
 _C2C, _C2R, _R2C = aten._fft_c2c.default, aten._fft_c2r.default, aten._fft_r2c.default
+_MOST_CHIRP_LENGTHS = 8
+_chirp_lengths: set[int] = set()
 
 
 def _order_of_cufft(op: OpOverload, z: Tensor, dims: Sequence[int]) -> tuple[int, ...]:
@@ -55,9 +57,18 @@ def _as_chain(
     return FourierChain(tuple(steps), scale, _order_of_cufft(op, z, dims))
 
 
+def _may_build(chain: FourierChain, device: torch.device) -> bool:
+    """Nearly every length has a Bluestein form, so data of varying lengths would never stop
+    building kernels."""
+    lengths = _chirp_lengths | untiled_lengths(chain.steps, device)
+    if len(lengths) <= _MOST_CHIRP_LENGTHS:
+        _chirp_lengths.update(lengths)
+    return lengths <= _chirp_lengths
+
+
 def _transform(op: OpOverload, x: Tensor, *args: Any) -> Tensor:
     chain = _as_chain(op, x, *args)
-    if chain is not None and chain.takes(z := lifted(x)):
+    if chain is not None and chain.takes(z := lifted(x)) and _may_build(chain, x.device):
         return chain.below_autograd(z)
     note_path("native")
     dtype = part_dtype_of(x)

@@ -28,8 +28,7 @@ from complex_tensor._compile.rewrites._fourier_links import (
 from complex_tensor._compile.rewrites._zeros import reads_values
 from complex_tensor._compile.strides import memory_order
 from complex_tensor._core.operands import Form
-from complex_tensor._kernels.runtime import shared_memory
-from complex_tensor._ops.fft.chirps import has_kernels, outruns_library
+from complex_tensor._ops.fft.chirps import has_kernels, outruns_library, untiled_lengths
 from complex_tensor._ops.fft.op import FourierChain
 from complex_tensor._ops.fft.schedule import transforms_in, with_real_transforms
 from complex_tensor._ops.fft.steps import (
@@ -44,7 +43,6 @@ from complex_tensor._ops.fft.steps import (
     Step,
     real_signal_by_library,
 )
-from complex_tensor._ops.fft.tiling import has_tiling
 from complex_tensor._parts.layout import Blank
 
 aten = torch.ops.aten
@@ -319,12 +317,9 @@ def _fuse(links: Sequence[Link]) -> bool:
 
 def _is_quicker_in_library(op: FourierChain, device: torch.device) -> bool:
     """Bluestein's form takes longer than a copy, and so must save a pass or a slow kernel."""
-    transforms = transforms_in(op.steps)
-    return (
-        (len(op.steps), op.scale) == (len(transforms), 1)
-        and not any(outruns_library(step.length) for step in transforms)
-        and not all(has_tiling(step, shared_memory(device)) for step in transforms)
-    )
+    is_bare = op.scale == 1 and list(op.steps) == transforms_in(op.steps)
+    lengths = untiled_lengths(op.steps, device)
+    return is_bare and bool(lengths) and not any(map(outruns_library, lengths))
 
 
 def _halve(links: Sequence[Link]) -> bool:

@@ -31,8 +31,12 @@ _LENGTHS = range(11, 4097)
 def has_kernels(steps: Sequence[Step], device: torch.device) -> bool:
     if not runs_cuda_c(device):
         return False
+    return not untiled_lengths(with_chirps(steps, shared_memory(device)), device)
+
+
+def untiled_lengths(steps: Sequence[Step], device: torch.device) -> set[int]:
     room = shared_memory(device)
-    return all(has_tiling(step, room) for step in transforms_in(with_chirps(steps, room)))
+    return {step.length for step in transforms_in(steps) if not has_tiling(step, room)}
 
 
 def with_chirps(steps: Sequence[Step], room: int) -> list[Step]:

@@ -13,6 +13,7 @@ from complex_tensor._ops.fft import steps as s
 from complex_tensor._ops.fft.op import FourierChain
 from complex_tensor._ops.fft.tiling import is_smooth
 from complex_tensor._parts.layout import Blank
+from complex_tensor._rules import fft as fft_rules
 from tests.helpers import ours
 from tests.ops.fft.chains import RandomChain, as_array, by_numpy, error_of
 
@@ -100,6 +101,16 @@ def test_lengths_with_large_primes(length):
         assert_filters_real(length, "cuda")
     x = complex_noise(length, 19, device="cuda")
     assert_agrees(FourierChain((s.Transform(-2, length, False),)), x)
+
+
+def test_eager_calls_build_for_only_a_few_prime_lengths(device, monkeypatch):
+    monkeypatch.setattr(fft_rules, "_chirp_lengths", set(range(1001, 1008)))
+    for length, builds in ((37, True), (41, False), (37, True)):
+        x = complex_noise(500, length, device=device)
+        with record_paths() as paths:
+            result = torch.fft.fft(ours(x, "interleaved"))
+        assert ("native" not in paths) == builds
+        assert error_of(result, np.fft.fft(as_array(x))) < 4e-7
 
 
 def test_masks_on_samples_and_on_bins(device):

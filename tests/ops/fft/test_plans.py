@@ -4,8 +4,9 @@ import pytest
 import torch
 
 from complex_tensor._ops.fft import steps as s
+from complex_tensor._ops.fft.chirps import with_chirps
 from complex_tensor._ops.fft.memory import dense_memory
-from complex_tensor._ops.fft.schedule import passes, simplified
+from complex_tensor._ops.fft.schedule import passes, simplified, transforms_in
 from complex_tensor._ops.fft.source import write_kernel
 from complex_tensor._ops.fft.tiling import choose_tiling, has_tiling
 from complex_tensor._parts.layout import Blank
@@ -42,10 +43,13 @@ def test_another_batch_needs_no_other_kernel():
 @pytest.mark.parametrize("room", [99 * 1024, 227 * 1024])
 def test_every_length_has_a_block_that_a_card_can_run(room):
     for length in range(2, 16385):
-        if has_tiling(s.Transform(-1, length, True), room):
+        step = transforms_in(with_chirps([s.Transform(-1, length, True)], room))[0]
+        assert has_tiling(step, room) or length > 4096
+        assert step.length == length or step.length >= 2 * length - 1
+        if has_tiling(step, room):
             for across in (False, True):
-                tiling = choose_tiling(length, across, room)
-                assert tiling.points == length
+                tiling = choose_tiling(step.length, across, room)
+                assert tiling.points == step.length
                 assert tiling.block <= 1024
 
 
