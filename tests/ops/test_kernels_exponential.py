@@ -79,3 +79,16 @@ def test_many_blocks_in_double_precision(n):
     a = randn(2000, n, n, device="cuda") * torch.rand(2000, 1, 1, device="cuda")
     found = to_native(linalg.matrix_exp(ours(a, "planar")))
     assert errors(found, linalg.matrix_exp(a)).max() < 1e-13
+
+
+def test_export_has_only_real_ops():
+    class Propagator(torch.nn.Module):
+        def forward(self, a):
+            return linalg.matrix_exp(a)
+
+    a = randn(2, 3, 3)
+    program = complex_tensor.compiler.export(Propagator(), (a,))
+    values = [node.meta.get("val") for node in program.graph.nodes]
+    assert not any(x.is_complex() for x in values if isinstance(x, torch.Tensor))
+    pairs = program.module()(torch.view_as_real(a))
+    assert_matches(torch.view_as_complex(pairs), linalg.matrix_exp(a))

@@ -48,6 +48,7 @@ CASES = [
     _native("slogdet", lambda a: linalg.slogdet(a)[1], fused=True, build_seconds=3),
     _native("cholesky_solve", _by_cholesky, sides=True, build_seconds=5),
     _native("solve_triangular", partial(linalg.solve_triangular, upper=True), True, fused=True),
+    _native("matrix_exp", lambda a: linalg.matrix_exp(a / 4), build_seconds=3),
     Case(
         "linear_recurrence",
         lambda a, b, initial: linear_recurrence(a, b, 1, initial),
