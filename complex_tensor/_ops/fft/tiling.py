@@ -124,9 +124,9 @@ def _line_tiling(points: int) -> Tiling:
         for radix in radices
         for rounds in (1, 2, 3)
     )
-    return min(
-        (t for t in candidates if t.elements <= _MOST_ELEMENTS and t.block <= 1024), key=_cost
-    )
+    fitting = (t for t in candidates if t.elements <= _MOST_ELEMENTS and t.block <= 1024)
+    # At one cost, even radices round less: a large one derives more twiddles from others.
+    return min(fitting, key=lambda t: (_cost(t), sum(t.radices)))
 
 
 @functools.cache
