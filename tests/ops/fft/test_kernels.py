@@ -48,7 +48,7 @@ def assert_filters_real(length, device):
     assert_agrees(FourierChain(steps), x, complex_noise(length // 2 + 1, device=device))
 
 
-@pytest.mark.parametrize("length", [7, 246, 320, 372, 640, 2401, 16384])
+@pytest.mark.parametrize("length", [7, 246, 320, 372, 640, 2401, 4093, 16384])
 def test_a_filter(device, length):
     assert_filters(length, device)
 
