@@ -12,7 +12,8 @@ from complex_tensor import linear_recurrence
 
 def _matrices(data: Data, n: int) -> Tensor:
     """Well conditioned, so that a forward error says something."""
-    return data(data.size(100_000, 500), n, n) + 2 * n * torch.eye(n, device=data.device)
+    count = data.size(100_000, 500) if n <= 16 else data.size(20_000, 20)
+    return data(count, n, n) + 2 * n * torch.eye(n, device=data.device)
 
 
 def solve(data: Data, n: int) -> Workload:
@@ -71,6 +72,11 @@ SOLVE_ROWS = [
     *(
         _row(f"inv.{n}", build=partial(inverse, n=n), targets={"native": 4, "error": 2})
         for n in (4, 8, 16)
+    ),
+    *(
+        _row(f"{name}.{n}", build=partial(build, n=n), targets={"native": 2, "error": 2})
+        for name, build in (("solve", solve), ("inv", inverse))
+        for n in (32, 64)
     ),
     _row("linear_recurrence", build=recurrence, targets={"limit": 0.8, "error": 2}),
     _row("linear_recurrence.varying", build=varying_recurrence, targets={"limit": 0.8, "error": 2}),

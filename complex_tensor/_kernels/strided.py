@@ -22,11 +22,13 @@ def launch_strided(
     batch: Sequence[int],
     integers: Mapping[str, int],
     blocks: int,
+    shared: int = 0,
 ) -> None:
     """Run the kernel that is named as its file is, in blocks of ``constants["THREADS"]``.
 
     Each operand has dims that broadcast to ``batch``, and then two more. The kernel takes a pointer
-    for each and then ``Integers``, and ``VIEW(name)`` joins the two. See ``strided.cuh``.
+    for each and then ``Integers``, and ``VIEW(name)`` joins the two. See ``strided.cuh``. The
+    headers beside the file come before it, and ``shared`` counts bytes of dynamic shared memory.
     """
     memories = [x if x is None else memory(x) for x in operands.values()]
     strides = [_strides(x, len(batch) + 2) for x in operands.values()]
@@ -38,7 +40,8 @@ def launch_strided(
     source = _source(path, tuple(constants.items()), kinds, tuple(integers), len(sizes))
     device = next(x.device for x in memories if x is not None)
     note_path("cuda")
-    CudaLaunch(source, path.stem, device, (blocks,), (int(constants["THREADS"]),), fixed)(memories)
+    block = (int(constants["THREADS"]),)
+    CudaLaunch(source, path.stem, device, (blocks,), block, fixed, shared)(memories)
 
 
 def viewed(x: Split | Tensor | None, view: Callable[[Tensor], Tensor]) -> Any:
@@ -95,6 +98,6 @@ def _source(path: Path, constants: Any, kinds: Any, integers: Sequence[str], ran
             *(f"typedef {kind} {name}_view;" for name, kind in kinds),
             f"struct Integers {{ long long {', '.join(integers)}, batch[RANK];",
             f"  Strides {', '.join(name for name, _ in kinds)}; }};",
-            path.read_text(),
+            *(file.read_text() for file in (*sorted(path.parent.glob("*.cuh")), path)),
         ]
     )

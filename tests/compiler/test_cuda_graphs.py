@@ -4,9 +4,12 @@ import pytest
 import torch
 from torch._inductor.utils import get_first_incompatible_cudagraph_node
 
+from complex_tensor._ops.solve.launch import MOST_ROWS
 from tests.compiler.graphs import without_code_generation
 from tests.compiler.programs import WAYS, Way, assert_same_step
 from tests.helpers import randn
+
+SIDE = MOST_ROWS + 4  # Smaller solves run on our kernel, which a graph can capture.
 
 
 def _positive(z):
@@ -26,7 +29,7 @@ UNCAPTURABLE = {
 
 def _is_captured_whole(function):
     with without_code_generation() as graphs:
-        Way("native").compile(function)(randn(2, 20, 20))
+        Way("native").compile(function)(randn(2, SIDE, SIDE))
     return get_first_incompatible_cudagraph_node(graphs[0].owning_module) is None
 
 
@@ -43,5 +46,5 @@ def test_replays_are_right(way, name):
     compiled = way.compile(UNCAPTURABLE[name], mode="reduce-overhead")
     for _ in range(4):
         torch.compiler.cudagraph_mark_step_begin()
-        inputs = [randn(3, 20, 20, device="cuda", requires_grad=True)]
+        inputs = [randn(3, SIDE, SIDE, device="cuda", requires_grad=True)]
         assert_same_step(compiled, UNCAPTURABLE[name], inputs, way.tensor)

@@ -13,12 +13,13 @@ from torch import Tensor
 from complex_tensor._compat.dispatch import OpOverload
 from complex_tensor._compat.eager import has_memory, holds
 from complex_tensor._kernels.runtime import forbid_replay
-from complex_tensor._ops.solve.op import MOST_ROWS, Outputs, SmallSolve
+from complex_tensor._ops.solve.op import Outputs, SmallSolve
 from complex_tensor._ops.solve.plain import Steps
 
 aten = torch.ops.aten
 
 FACTORS = ("factors", "pivots")
+_MOST_EXPORTED_ROWS = 16
 
 
 class Call(NamedTuple):
@@ -56,7 +57,7 @@ def small_call(op: OpOverload, *args: Any, **kwargs: Any) -> Call | None:
         return None
     if torch.compiler.is_exporting():
         # Each row takes its own steps in the graph.
-        is_small = isinstance(a.shape[-1], int) and a.shape[-1] <= MOST_ROWS
+        is_small = isinstance(a.shape[-1], int) and a.shape[-1] <= _MOST_EXPORTED_ROWS
         return CALLS[op](*args, **kwargs) if is_small else None
     call = CALLS[op](*args, **kwargs)
     return call if call and call.op.takes(call.a, call.b, call.pivots) else None

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -11,17 +10,13 @@ from torch import Tensor
 
 from complex_tensor._core.operands import Form
 from complex_tensor._fused.contract import FusedOp
-from complex_tensor._kernels.nvrtc import C_TYPES, runs_cuda_c
-from complex_tensor._kernels.runtime import power_of_two
-from complex_tensor._kernels.strided import launch_strided, viewed
+from complex_tensor._kernels.nvrtc import runs_cuda_c
+from complex_tensor._kernels.strided import viewed
 from complex_tensor._ops.solve import plain
+from complex_tensor._ops.solve.launch import launch, most_rows
 from complex_tensor._ops.solve.plain import Steps
 from complex_tensor._parts.dtypes import widened
 from complex_tensor._parts.layout import Blank, Split
-
-MOST_ROWS = 16
-
-_KERNEL = Path(__file__).with_name("solve.cu")
 
 
 class Outputs(NamedTuple):
@@ -69,7 +64,8 @@ class SmallSolve(FusedOp):
         return Outputs(**{k: plain.result(found[k], blanks[k], form) for k in self.wanted})
 
     def fits(self, a: Split, b: Split | None, pivots: Tensor | None) -> bool:
-        if not (runs_cuda_c(a.parts.device) and a.parts.shape[-1] <= MOST_ROWS):
+        limit = most_rows(self.steps, a.parts.dtype)
+        if not (runs_cuda_c(a.parts.device) and a.parts.shape[-1] <= limit):
             return False
         # The kernel counts its work in 32 bits.
         return math.prod(self._solution_shape(_shape(a), b and _shape(b))) < 2**31
@@ -78,7 +74,7 @@ class SmallSolve(FusedOp):
         return self._blanks(form, _shape(a), b and _shape(b))
 
     def forward(self, form: Form, a: Split, b: Split | None, pivots: Tensor | None) -> Outputs:
-        device, rows = a.parts.device, a.parts.shape[-1]
+        device = a.parts.device
         out = Outputs(*(blank and blank.empty(device) for blank in self.fake(form, a, b, pivots)))
 
         def matrix(part: Tensor) -> Tensor:
@@ -93,20 +89,11 @@ class SmallSolve(FusedOp):
         }
         for name in ("info", "det", "logarithm"):
             operands[name] = viewed(getattr(out, name), lambda part: part[..., None, None])
-        *batch, _, columns = _shape(operands["x"]) if out.x else (*_shape(a)[:-1], 1)
-        group = power_of_two(rows)
-        width = min(group, power_of_two(columns))
-        tiles = -(-columns // width)
-        count = math.prod(batch) * tiles
-        real = widened(form.dtype)
-        threads = 64 if real == torch.float64 else 128
-        constants = {
-            **{"Real": C_TYPES[real], "N": rows, "GROUP": group, "WIDTH": width},
-            **{name.upper(): step.upper() for name, step in self.steps._asdict().items()},
-            "THREADS": threads,
-        }
-        integers = {"count": count, "tiles": tiles, "columns": columns}
-        launch_strided(_KERNEL, constants, operands, batch, integers, -(-count * group // threads))
+        if b is not None and (dim := _most_sides(_shape(a), _shape(operands["x"]))) != -1:
+            for name in ("b", "x"):
+                operands[name] = viewed(operands[name], lambda part: part.transpose(dim, -1))
+        shape = _shape(operands["x"]) if out.x else (*_shape(a)[:-1], 1)
+        launch(self.steps, widened(form.dtype), operands, shape)
         return out
 
     def _as_columns(self, b: Tensor) -> Tensor:
@@ -136,6 +123,12 @@ class SmallSolve(FusedOp):
             logarithm=Blank(batch, form.dtype),
         )
         return Outputs(**{name: getattr(every, name) for name in self.wanted})
+
+
+def _most_sides(a: Sequence[int], x: Sequence[int]) -> int:
+    """The longest dim of ``x`` that one matrix serves. As columns, its sides share the factors."""
+    shared = [dim for dim in range(-len(x), -2) if dim < -len(a) or a[dim] == 1]
+    return max([-1, *shared], key=lambda dim: x[dim])
 
 
 def _shape(x: Split) -> tuple[int, ...]:

@@ -1,14 +1,8 @@
-// Factors matrices of N rows, and solves with the factors. Arithmetic is done in `Real`.
+// Factors matrices of N rows in registers, and solves with the factors.
 //
 // GROUP lanes move a matrix to shared memory, and factor it with one row in each lane's registers.
 // Then one thread substitutes each column of the right-hand side, WIDTH of which make a tile.
-// FACTOR, FORWARD, BACKWARD and PERMUTE choose the steps.
 
-enum { SKIP, LU, CHOLESKY };
-enum { UNIT = 1, GENERAL, ADJOINT };  // The triangle's diagonal is ones, is stored, or it is Lᴴ.
-enum { BEFORE = 1, AFTER };  // AFTER solves with the transpose: (PLU)ᵀ = UᵀLᵀPᵀ.
-
-typedef Complex<Real> Z;
 constexpr int MATRICES = THREADS / GROUP;
 
 // Odd pitches spread both rows and matrices over the banks.
@@ -50,30 +44,6 @@ struct Transfer {
   }
 };
 
-DEVICE Real not_a_number() { return __int_as_float(0x7fffffff); }
-DEVICE int bits_of(float x) { return __float_as_int(x); }
-DEVICE long long bits_of(double x) { return __double_as_longlong(x); }
-DEVICE float product(float x, float y) { return __fmul_rn(x, y); }  // Never fused with a sum.
-DEVICE double product(double x, double y) { return __dmul_rn(x, y); }
-DEVICE float rough_reciprocal(float x) { return __fdividef(1, x); }
-DEVICE double rough_reciprocal(double x) { return 1 / x; }
-// A normal power of two that brings the positive x near one.
-DEVICE float scale_for(float x) { return __int_as_float(max(253 - (bits_of(x) >> 23), 1) << 23); }
-DEVICE double scale_for(double x) {
-  return __longlong_as_double(max(2045 - (bits_of(x) >> 52), 1ll) << 52);
-}
-
-// a / b, at any scale. It is exact for a = b, so that equal rows leave a zero pivot.
-DEVICE Z divide(Z a, Z b) {
-  Real scale = scale_for(fmax(fabs(b.re), fabs(b.im)));
-  a = a * scale, b = b * scale;
-  Real size = fma(b.re, b.re, product(b.im, b.im)), inverse = rough_reciprocal(size);
-  Z top = {fma(a.re, b.re, product(a.im, b.im)), product(a.im, b.re) - product(a.re, b.im)};
-  Z rough = top * inverse;
-  return {fma(fma(-rough.re, size, top.re), inverse, rough.re),
-          fma(fma(-rough.im, size, top.im), inverse, rough.im)};
-}
-
 // Rows never move between lanes. A lane only keeps track of where LAPACK's swaps would put its row.
 struct Row {
   Z at[N];
@@ -89,11 +59,10 @@ DEVICE unsigned group_ballot(bool holds) {
   return __ballot_sync(~0u, holds) >> (threadIdx.x % 32 / GROUP * GROUP) & ((1u << GROUP) - 1);
 }
 
-// As LAPACK's getrf: the pivot is the first of the largest |re| + |im|, and a zero one is skipped.
 DEVICE void eliminate(Row& row, int lane) {
   UNROLL for (int k = 0; k < N - 1; k++) {
     bool remains = row.position >= k && lane < N;
-    auto size = bits_of(fabs(fabs(row.at[k].re) + fabs(row.at[k].im)));
+    auto size = pivot_size(row.at[k]);
     size = remains ? size : -1;
     auto largest = size;
     UNROLL for (int d = 1; d < GROUP; d *= 2) largest = max(largest, __shfl_xor_sync(~0u, largest, d));
@@ -131,12 +100,6 @@ DEVICE void cholesky(Row& row, int lane) {
       row.at[j] = multiply_add(-own, conj(shuffle(own, j, GROUP)), row.at[j]);
     row.at[k] = lane > k ? own : Z{lane == k ? root : 0, 0};
   }
-}
-
-template <class T>
-DEVICE Complex<T> group_product(Complex<T> z, int lane) {
-  UNROLL for (int d = 1; d < GROUP; d *= 2) z = z * shuffle(z, lane ^ d, GROUP);
-  return z;
 }
 
 DEVICE void substitute(Tile<N>& factors, Z (&x)[N]) {
@@ -210,16 +173,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) solve(
   if (det.exists) {
     Z pivot = lane < N ? matrix(lane, lane) : Z{1, 0};
     if (lane < N && row.swapped_with != lane) pivot = -pivot;
-    if (logarithm.exists) {
-      Real size = hypot(pivot.re, pivot.im), sum = log(size);
-      UNROLL for (int d = 1; d < GROUP; d *= 2) sum += __shfl_xor_sync(~0u, sum, d);
-      Z sign = group_product(size == 0 ? Z{0, 0} : Z{pivot.re / size, pivot.im / size}, lane);
-      if (reports && lane == 0) det.set(sign), logarithm.set(Z{sum, 0});
-    } else {
-      // In double, since a part of the product may overflow where the whole does not.
-      Complex<double> whole = group_product(Complex<double>{pivot.re, pivot.im}, lane);
-      if (reports && lane == 0) det.set(whole);
-    }
+    write_determinant<GROUP, 1>({pivot}, lane, reports, det, logarithm);
   }
 
   if (!x.exists) return;

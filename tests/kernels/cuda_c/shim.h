@@ -70,6 +70,11 @@ inline unsigned __ballot_sync(unsigned mask, int holds) {
   for (int lane = 0; lane < 32; lane++) bits |= unsigned(votes[lane] == 1) << lane;
   return bits;
 }
+inline int __reduce_max_sync(unsigned mask, int value) {
+  const unsigned long long* values = emulated_exchange(mask, value);
+  for (int lane = 0; lane < 32; lane++) if (mask >> lane & 1 && int(values[lane]) > value) value = values[lane];
+  return value;
+}
 inline int __any_sync(unsigned mask, int holds) { return __ballot_sync(mask, holds) != 0; }
 inline int __all_sync(unsigned mask, int holds) { return !__ballot_sync(mask, !holds); }
 inline void __syncwarp(unsigned mask = ~0u) { emulated_exchange(mask, 0); }

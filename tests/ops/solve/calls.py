@@ -1,4 +1,4 @@
-"""Each way to reach the op, as a function of matrices (2, 3, 3, 3) and sides (2, 3, 3, 2)."""
+"""Each way to reach the op, as a function of matrices (2, 3, n, n) and sides (2, 3, n, 2)."""
 
 import torch
 from torch import linalg
@@ -18,8 +18,8 @@ def factors(a):
 
 
 def _lu_solve(a, b, **options):
-    pivots = torch.tensor([3, 3, 3], dtype=torch.int32, device=a.device)
-    return linalg.lu_solve(a, pivots.expand(2, 3, 3).contiguous(), b, **options)
+    pivots = torch.full(a.shape[:-1], a.shape[-1], dtype=torch.int32, device=a.device)
+    return linalg.lu_solve(a, pivots, b, **options)
 
 
 CALLS = {
@@ -28,7 +28,7 @@ CALLS = {
     "solve, vectors": lambda a, b: linalg.solve(a.mH, b[..., 0]),
     "solve, one vector": lambda a, b: linalg.solve(a, b[0, 0, :, 0]),
     "solve_ex, broadcast": lambda a, b: linalg.solve_ex(a[:, :1], b[0]),
-    "solve, many sides": lambda a, b: linalg.solve(a[0, 0], b.view(3, 12)[:, 1:]),
+    "solve, many sides": lambda a, b: linalg.solve(a[0, 0], b.view(-1, 12)[:, 1:]),
     "inv_ex": lambda a, b: linalg.inv_ex(a),
     "det": lambda a, b: linalg.det(a),
     "slogdet": lambda a, b: linalg.slogdet(a.conj()),

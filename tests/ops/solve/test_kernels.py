@@ -1,5 +1,7 @@
 """Small solves against LAPACK on the CPU: values, pivots, ``info``, errors and strides."""
 
+from functools import partial
+
 import pytest
 import torch
 from torch import linalg
@@ -8,6 +10,7 @@ import complex_tensor
 from complex_tensor import to_native
 from complex_tensor._kernels import runtime
 from complex_tensor._kernels.paths import record_paths
+from complex_tensor._ops.solve import launch
 from tests.compiler.graphs import without_code_generation
 from tests.helpers import assert_matches, ours, randn
 from tests.ops.solve.calls import CALLS, definite, factors, leaves
@@ -30,9 +33,13 @@ def on_kernel(function, *natives, device, layout="interleaved"):
 
 
 @pytest.mark.parametrize("name", CALLS)
-def test_values_gradients_and_strides(name, device):
+@pytest.mark.parametrize("n", [3, 19])
+def test_values_gradients_and_strides(name, n, device):
     layout = "planar" if len(name) % 2 else "interleaved"
-    natives = [randn(2, 3, 3, 3, requires_grad=True), randn(2, 3, 3, 2, requires_grad=True)]
+    # The condition number of a random triangle grows exponentially with its size.
+    a = randn(2, 3, n, n)
+    a += n // 8 * a.sgn() * torch.eye(n)
+    natives = [a.requires_grad_(), randn(2, 3, n, 2, requires_grad=True)]
     inputs = [ours(x.to(device), layout) for x in natives]
     with record_paths() as paths:
         actual, expected = leaves(CALLS[name](*inputs)), leaves(CALLS[name](*natives))
@@ -63,10 +70,11 @@ def hard_batches(n, count):
     return [x.to(C64) for x in (a, graded, a * scales, a * scales.mT, a * 1e30, a * 1e-30)]
 
 
-@pytest.mark.parametrize("n", [1, 2, 4, 7, 16])
+@pytest.mark.parametrize("n", [1, 2, 4, 7, 16, 17, 34, 64])
 def test_backward_error_is_at_most_twice_lapacks(n, device):
-    b = randn(40, n, 1, dtype=C64)
-    for a in hard_batches(n, 40):
+    count = 40 if n <= 16 else 6
+    b = randn(count, n, 1, dtype=C64)
+    for a in hard_batches(n, count):
         for function, side in ((linalg.solve, b), (lambda a, _: linalg.inv(a), torch.eye(n))):
             (x,) = on_kernel(function, a, b, device=device)
             errors, lapack = (backward_errors(a, y, side) for y in (x, function(a, b)))
@@ -74,7 +82,7 @@ def test_backward_error_is_at_most_twice_lapacks(n, device):
             assert errors.max() <= max(2 * lapack.max(), torch.finfo(C64).eps)
 
 
-@pytest.mark.parametrize("n", [5, 16])
+@pytest.mark.parametrize("n", [5, 16, 45])
 def test_cholesky_is_as_accurate_as_lapack(n, device):
     scales = 10 ** (torch.rand(20, n, 1) * 12 - 6)
     a, b = (definite(randn(20, n, n)) * scales * scales.mT).to(C64), randn(20, n, 1, dtype=C64)
@@ -99,24 +107,67 @@ def test_ties_zero_columns_and_info_are_lapacks(device):
     assert set(linalg.lu_factor_ex(a).info.tolist()) == {0, 1, 2, 3}
 
 
-def test_a_bad_matrix_is_not_finite_and_leaves_its_neighbours_alone(device):
-    a, b = definite(randn(9, 4, 4)).to(C64), randn(9, 4, 1, dtype=C64)
+def test_ties_and_zero_columns_past_32_rows_are_lapacks(device):
+    # Shuffled 2×2 blocks of units are eliminated exactly.
+    blocks = torch.tensor([[1, 1], [1, -1]], dtype=C64) * 1j ** torch.randint(4, (21, 2, 1))
+    a = torch.stack([torch.block_diag(*blocks)[torch.randperm(42)] for _ in range(4)])
+    a = a.real.round() + 1j * a.imag.round()
+    a[1, :, 37], a[2, :, 0], a[2, :, 9] = 0, 0, 0
+    for function in (factors, linalg.det, linalg.slogdet):
+        torch.testing.assert_close(on_kernel(function, a, device=device), leaves(function(a)))
+    assert linalg.lu_factor_ex(a).info.tolist() == [0, 38, 1, 0]
+
+
+@pytest.mark.parametrize("enough_blocks", [1, 4, 1024])
+def test_columns_are_shared_among_tiles_and_blocks(enough_blocks, device, monkeypatch):
+    monkeypatch.setattr(launch, "_ENOUGH_BLOCKS", enough_blocks)
+    a, b = randn(2, 18, 18), randn(2, 18, 71)
+    assert_matches(on_kernel(linalg.solve, a, b, device=device)[0], linalg.solve(a, b))
+
+
+@pytest.mark.parametrize("n", [3, 18])
+@pytest.mark.parametrize(
+    ("matrices", "sides", "columns"), [((), (37,), 1), ((2, 1), (5,), 2), ((1, 2), (7, 1), 3)]
+)
+def test_a_batch_of_sides_shares_one_matrix(n, matrices, sides, columns, device):
+    a, b = randn(*matrices, n, n), randn(*sides, n, columns)
+    for function in (
+        torch.ops.aten._linalg_solve_ex,
+        lambda a, b: linalg.solve(a, b.mH, left=False),
+    ):
+        torch.testing.assert_close(on_kernel(function, a, b, device=device), leaves(function(a, b)))
+
+
+@pytest.mark.parametrize(("n", "upper"), [(33, True), (33, False), (launch.MOST_ROWS + 1, None)])
+def test_the_library_takes_what_the_kernels_leave(n, upper, device):
+    function = linalg.solve if upper is None else partial(linalg.solve_triangular, upper=upper)
+    a, b = definite(randn(2, n, n)), randn(2, n, 3)
+    with record_paths() as paths:
+        x = function(*(ours(z.to(device), "interleaved") for z in (a, b)))
+    assert "native" in paths
+    assert_matches(x.cpu(), function(a, b))
+
+
+@pytest.mark.parametrize("n", [4, 22])
+def test_a_bad_matrix_is_not_finite_and_leaves_its_neighbours_alone(n, device):
+    a, b = definite(randn(9, n, n)).to(C64), randn(9, n, 1, dtype=C64)
     good = [0, 2, 4, 6, 8]
     a[1, 2, 1], a[3, 3, 0], a[5, 2] = torch.nan, torch.inf, a[5, 1]
     a[7] = 0
     x, info = on_kernel(linalg.solve_ex, a, b, device=device)
     assert_matches(x[good], linalg.solve(a[good], b[good]))
-    assert not x[1::2].isfinite().any() and info[[5, 7]].tolist() == [4, 1]
-    a[5] = torch.diag(torch.tensor([1, 4, -1, 1]))
+    assert not x[1::2].isfinite().any() and info[[5, 7]].tolist() == [n, 1]
+    a[5] = torch.diag(torch.tensor([1, 4, -1, *[1] * (n - 3)]))
     factor, info = on_kernel(linalg.cholesky_ex, a, device=device)
     assert_matches(factor[good], linalg.cholesky(a[good]))
     assert info.tolist() == [0, 3, 0, 4, 0, 3, 0, 1, 0]
-    assert factor[5].diagonal().real.nan_to_num(-1).tolist() == [1, 2, -1, -1]
+    assert factor[5].diagonal().real.nan_to_num(-1).tolist() == [1, 2, *[-1] * (n - 2)]
 
 
-def test_the_other_triangle_is_not_read(device):
-    a, b = definite(randn(2, 3, 3)), randn(2, 3, 2)
-    spoilt = a + torch.full((3, 3), torch.nan).triu(1)
+@pytest.mark.parametrize("n", [3, 21])
+def test_the_other_triangle_is_not_read(n, device):
+    a, b = definite(randn(2, n, n)), randn(2, n, 2)
+    spoilt = a + torch.full((n, n), torch.nan).triu(1)
     for function in (
         lambda a, b: linalg.cholesky(a),
         lambda a, b: torch.cholesky_solve(b, a),
@@ -152,8 +203,9 @@ def test_errors_are_natives(function, batch, device):
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
-def test_16_bit_parts_are_rounded_once(dtype, device):
-    a, b = (ours(randn(5, 4, k).to(device), "planar").cast_parts(dtype) for k in (4, 1))
+@pytest.mark.parametrize("n", [4, 17])
+def test_16_bit_parts_are_rounded_once(dtype, n, device):
+    a, b = (ours(randn(5, n, k).to(device), "planar").cast_parts(dtype) for k in (n, 1))
     x = linalg.solve(a, b)
     exact = linalg.solve(*(to_native(z.cast_parts(torch.float64)) for z in (a, b)))
     assert x.real.dtype == dtype

@@ -8,8 +8,10 @@ import complex_tensor
 from complex_tensor._core.rule_table import forget_plans
 from complex_tensor._kernels import nvrtc
 from complex_tensor._kernels.paths import record_paths
+from complex_tensor._ops.solve.launch import MOST_ROWS
 from tests.helpers import assert_matches, ours, randn
 from tests.kernels import cuda_c
+from tests.kernels.cards import SHARED_MEMORY
 from tests.ops.solve.calls import CALLS, definite, factors, leaves
 
 
@@ -62,11 +64,14 @@ def test_an_exported_graph_has_only_real_aten_ops():
 
 
 def test_the_largest_tiles_build_for_every_card(monkeypatch):
-    sources = []
-    monkeypatch.setattr(nvrtc, "emulate_on_cpu", lambda launch, _: sources.append(launch.source))
+    launches = []
+    monkeypatch.setattr(nvrtc, "emulate_on_cpu", lambda launch, _: launches.append(launch))
     a = ours(randn(1, 16, 16), "planar")
     linalg.solve_triangular(a, a, upper=True)
     linalg.inv_ex(a[:, :3, :3].cast_parts(torch.bfloat16))
-    assert len(sources) == 2
-    for source in sources:
-        assert all(" 0 bytes spill stores" in text for text in cuda_c.build(source).values())
+    linalg.inv_ex(ours(randn(1, MOST_ROWS, MOST_ROWS), "planar"))
+    assert len(launches) == 3
+    for launch in launches:
+        assert launch.shared + 1024 <= min(SHARED_MEMORY.values())
+        reports = cuda_c.build(launch.source).values()
+        assert all(" 0 bytes spill stores" in text for text in reports)
