@@ -8,6 +8,8 @@
 
 #define ROLLED _Pragma("unroll 1")
 constexpr int PANEL = 4, ROWS_OF_LANE = MOST_ROWS / 32;
+// So many threads on a multiprocessor leave each enough registers not to spill.
+constexpr int RESIDENT = sizeof(Real) == 8 ? 384 : 512;
 
 // A view of shared memory.
 template <bool CONJ = false>
@@ -176,7 +178,7 @@ DEVICE void factor(Matrix<> a, int rows, Pivoting& pivoting) {
 }
 
 // `pivots` is written if the kernel factors, and read if not.
-extern "C" __global__ void __launch_bounds__(THREADS, 512 / THREADS) solve_by_panels(
+extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT / THREADS) solve_by_panels(
     void* a_memory, void* b_memory, void* x_memory, void* factors_memory, void* pivots_memory,
     void* info_memory, void* det_memory, void* logarithm_memory, const Integers given) {
   extern __shared__ Z memory[];

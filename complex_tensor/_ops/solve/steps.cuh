@@ -57,13 +57,19 @@ DEVICE void write_determinant(const Z (&pivots)[COUNT], int lane, bool reports, 
     sign = product_of_lanes<LANES>(sign, lane);
     if (reports && lane == 0) det.set(sign), logarithm.set(Z{sum, 0});
   } else {
-    // In double, since a part of the product may overflow where the whole does not.
+    // Exponents are summed apart, since a part of the product may overflow where the whole does not.
     Complex<double> whole;
+    int exponent = 0;
     UNROLL for (int i = 0; i < COUNT; i++) {
-      Complex<double> own{pivots[i].re, pivots[i].im};
-      whole = i ? whole * own : own;
+      const Real size = fmax(fabs(pivots[i].re), fabs(pivots[i].im));
+      int shift = 0;
+      if (isfinite(size)) frexp(size, &shift);
+      const Complex<double> own{ldexp(pivots[i].re, -shift), ldexp(pivots[i].im, -shift)};
+      whole = i ? whole * own : own, exponent += shift;
     }
+    UNROLL for (int d = 1; d < LANES; d *= 2) exponent += __shfl_xor_sync(~0u, exponent, d);
     whole = product_of_lanes<LANES>(whole, lane);
+    whole = {ldexp(whole.re, exponent), ldexp(whole.im, exponent)};
     if (reports && lane == 0) det.set(whole);
   }
 }

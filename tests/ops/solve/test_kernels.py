@@ -118,6 +118,15 @@ def test_ties_and_zero_columns_past_32_rows_are_lapacks(device):
     assert linalg.lu_factor_ex(a).info.tolist() == [0, 38, 1, 0]
 
 
+@pytest.mark.parametrize("n", [6, 40])
+def test_no_partial_product_of_a_determinant_overflows(n, device):
+    sizes = torch.ones(50, n, dtype=torch.float64)
+    sizes[:, :2], sizes[:, 2:4] = 2.0**600, 2.0**-600
+    phases = randn(50, n).sgn()
+    a = torch.diag_embed(sizes.gather(1, torch.rand(50, n).argsort()) * phases)
+    assert_matches(on_kernel(linalg.det, a, device=device)[0], phases.prod(-1))
+
+
 @pytest.mark.parametrize("enough_blocks", [1, 4, 1024])
 def test_columns_are_shared_among_tiles_and_blocks(enough_blocks, device, monkeypatch):
     monkeypatch.setattr(launch, "_ENOUGH_BLOCKS", enough_blocks)
